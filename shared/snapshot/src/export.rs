@@ -1,0 +1,97 @@
+//! Writing a snapshot as a tar archive, with GNU long names and pax timestamps.
+//!
+//! The end-of-archive marker is written only after everything else, so a failed export never looks complete.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use tar::{Builder, EntryType, Header};
+
+use crate::content::Content;
+use crate::error::Error;
+use crate::id::SnapshotId;
+use crate::reader::Reader;
+use crate::storage::Repository;
+use crate::tree::{Entry, Kind, Timestamp};
+
+const RECORD: u64 = 512;
+const WRITE: &str = "write the archive";
+
+impl Repository {
+    /// Writes a snapshot to `out` as a tar archive. Omitted entries are left out, and holes become zeros.
+    pub fn export_tar(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
+        let failed = Error::system(WRITE);
+        let reader = self.reader()?;
+        let mut out = BufWriter::with_capacity(64 << 10, out);
+        // A builder ends its archive when it is dropped, error or not. So it only formats headers, into a buffer.
+        let mut headers = Builder::new(Vec::new());
+        let mut walk = reader.walk(snapshot.root())?;
+        while let Some(entry) = walk.next()? {
+            append_header(&mut headers, &walk.directory().join(&entry.name), &entry).map_err(&failed)?;
+            out.write_all(headers.get_ref()).map_err(&failed)?;
+            headers.get_mut().clear();
+            if let Kind::File(content) = &entry.kind {
+                write_content(&reader, content, &mut out)?;
+            }
+        }
+        write_zeros(2 * RECORD, &mut out).and_then(|()| out.flush()).map_err(&failed)
+    }
+}
+
+fn append_header(headers: &mut Builder<Vec<u8>>, path: &Path, entry: &Entry) -> io::Result<()> {
+    let mut header = match entry.kind {
+        Kind::File(_) => new_header(EntryType::Regular, entry.size()),
+        Kind::Directory(_) => new_header(EntryType::Directory, 0),
+        Kind::Symlink(_) => new_header(EntryType::Symlink, 0),
+        Kind::Omitted(_) => return Ok(()),
+    };
+    header.set_mode(entry.mode);
+    header.set_mtime(entry.mtime.seconds.try_into().unwrap_or(0));
+    if entry.mtime.nanos != 0 || entry.mtime.seconds < 0 {
+        headers.append_pax_extensions([("mtime", decimal(entry.mtime).as_bytes())])?;
+    }
+    // `Builder::append_link` would tidy the link's text.
+    if let Kind::Symlink(target) = &entry.kind
+        && header.set_link_name_literal(target.as_bytes()).is_err()
+    {
+        let text = [target.as_bytes(), b"\0"].concat();
+        let mut long_link = new_header(EntryType::GNULongLink, text.len() as u64);
+        headers.append_data(&mut long_link, "@LongLink", &text[..])?;
+        // Some readers ignore the extension if the header's own field is empty.
+        header.set_link_name_literal("@LongLink")?;
+    }
+    headers.append_data(&mut header, path, io::empty())
+}
+
+fn new_header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+fn decimal(time: Timestamp) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    let nanos = i128::from(time.seconds) * SECOND as i128 + i128::from(time.nanos);
+    let sign = if nanos < 0 { "-" } else { "" };
+    format!("{sign}{}.{:09}", nanos.unsigned_abs() / SECOND, nanos.unsigned_abs() % SECOND)
+}
+
+fn write_content(reader: &Reader, content: &Content, out: &mut impl Write) -> Result<(), Error> {
+    for chunk in reader.chunks(content)? {
+        let written = match reader.locate(chunk)? {
+            Some(location) => out.write_all(&reader.blob(location)?),
+            None => write_zeros(chunk.length, out),
+        };
+        written.map_err(Error::system(WRITE))?;
+    }
+    write_zeros(content.size.wrapping_neg() % RECORD, out).map_err(Error::system(WRITE))
+}
+
+fn write_zeros(length: u64, out: &mut impl Write) -> io::Result<()> {
+    io::copy(&mut io::repeat(0).take(length), out).map(drop)
+}

@@ -1,0 +1,167 @@
+//! Where each blob of a repository is, according to the packs' own indexes at one moment.
+//!
+//! A pack whose index cannot be verified counts as absent: a save stores its blobs again, and a read that needs one
+//! of them names the pack.
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+
+use super::Repository;
+use super::pack::{self, Index, Rejection};
+use crate::error::{Defect, Error};
+use crate::id::{BlobId, PackId};
+
+/// How much of a pack's end is fetched in the hope that it holds the whole index.
+const TAIL_GUESS: u64 = 64 << 10;
+const CONCURRENT_READS: usize = 16;
+
+/// A block's position in one catalog. The blocks of a pack are numbered in a row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockNumber(u32);
+
+/// Where a blob lies within a decompressed block.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Location {
+    pub block: BlockNumber,
+    offset: u32,
+    pub length: u32,
+    pub id: BlobId,
+}
+
+/// Where a block lies within a pack.
+struct Extent {
+    pack: usize,
+    offset: u64,
+    stored_length: u32,
+    length: u32,
+}
+
+pub struct Catalog {
+    repository: Repository,
+    packs: Vec<PackId>,
+    blocks: Vec<Extent>,
+    /// Sorted by id. That takes half the memory of a hash table.
+    blobs: Vec<Location>,
+    rejected: Vec<(PackId, Rejection)>,
+}
+
+impl Catalog {
+    pub fn load(repository: &Repository) -> Result<Self, Error> {
+        let mut catalog =
+            Self { repository: repository.clone(), packs: vec![], blocks: vec![], blobs: vec![], rejected: vec![] };
+        repository.runtime.block_on(catalog.add_listed_packs(repository))?;
+        // Writers that raced may each have stored a blob. Every catalog of the same packs picks the same copy.
+        catalog.blobs.sort_unstable_by(|a, b| a.id.cmp(&b.id).then(a.block.cmp(&b.block)));
+        catalog.blobs.dedup_by_key(|blob| blob.id);
+        catalog.blobs.shrink_to_fit();
+        Ok(catalog)
+    }
+
+    async fn add_listed_packs(&mut self, repository: &Repository) -> Result<(), Error> {
+        let mut indexes = stream::iter(repository.list_packs().await?)
+            .map(async |(pack, size)| (pack, read_index(repository, pack, size).await))
+            .buffered(CONCURRENT_READS);
+        while let Some((pack, read)) = indexes.next().await {
+            match read {
+                Ok(Ok(index)) => self.add(pack, index),
+                Ok(Err(rejection)) => {
+                    tracing::warn!(error = %rejection.into_error(pack), packs = %repository.packs, "ignoring a pack");
+                    self.rejected.push((pack, rejection));
+                }
+                // It was deleted after the listing.
+                Err(Error::Store { cause, .. }) if matches!(*cause, object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, pack: PackId, index: Index) {
+        let mut offset = 0;
+        for entry in index.blocks {
+            let block = BlockNumber(self.blocks.len() as u32);
+            let mut filled = 0;
+            for (id, length) in entry.blobs {
+                self.blobs.push(Location { block, offset: filled, length, id });
+                filled += length;
+            }
+            let stored_length = entry.stored_length;
+            self.blocks.push(Extent { pack: self.packs.len(), offset, stored_length, length: filled });
+            offset += u64::from(stored_length);
+        }
+        self.packs.push(pack);
+    }
+
+    pub fn find(&self, id: BlobId) -> Option<Location> {
+        self.blobs.binary_search_by(|blob| blob.id.cmp(&id)).ok().map(|found| self.blobs[found])
+    }
+
+    /// Finds a blob that a snapshot needs. If it is missing, a rejected pack is the likely cause, and is named.
+    pub fn require(&self, id: BlobId) -> Result<Location, Error> {
+        self.find(id).ok_or_else(|| match self.rejected.first() {
+            Some((pack, rejection)) => rejection.into_error(*pack),
+            None => Error::MissingBlob { blob: id.to_string() },
+        })
+    }
+
+    /// Fetches and decompresses a block, in one request.
+    pub fn fetch(&self, block: BlockNumber) -> Result<Block, Error> {
+        let extent = &self.blocks[block.0 as usize];
+        let pack = self.packs[extent.pack];
+        let range = extent.offset..extent.offset + u64::from(extent.stored_length);
+        let stored = self.repository.runtime.block_on(self.repository.get(pack, range))?;
+        match zstd::bulk::decompress(&stored, extent.length as usize) {
+            Ok(bytes) if bytes.len() == extent.length as usize => Ok(Block { pack, bytes: bytes.into() }),
+            Ok(_) | Err(_) => Err(Error::DamagedPack { pack, defect: Defect::Block }),
+        }
+    }
+
+    pub(super) fn repository(&self) -> &Repository {
+        &self.repository
+    }
+
+    pub(super) fn packs(&self) -> &[PackId] {
+        &self.packs
+    }
+
+    /// The position in [`packs`](Self::packs) of the pack that holds a block.
+    pub(super) fn pack_of(&self, block: BlockNumber) -> usize {
+        self.blocks[block.0 as usize].pack
+    }
+}
+
+/// The outer error is trouble with the store; the inner one is a verdict on the pack.
+async fn read_index(repository: &Repository, pack: PackId, size: u64) -> Result<Result<Index, Rejection>, Error> {
+    if size == 0 {
+        // Stores refuse an empty range.
+        return Ok(Err(Rejection::Damaged(Defect::Trailer)));
+    }
+    let mut tail = repository.get(pack, size.saturating_sub(TAIL_GUESS)..size).await?;
+    if let Ok(footer) = pack::footer_length(&tail, size)
+        && footer > tail.len() as u64
+    {
+        tail = repository.get(pack, size - footer..size).await?;
+    }
+    Ok(pack::parse_index(pack, &tail, size))
+}
+
+/// A decompressed block. Its bytes are private, so none can be had without being verified.
+#[derive(Clone)]
+pub struct Block {
+    pack: PackId,
+    bytes: Bytes,
+}
+
+impl Block {
+    pub fn blob(&self, location: Location) -> Result<Bytes, Error> {
+        let start = location.offset as usize;
+        match self.bytes.get(start..start + location.length as usize) {
+            Some(blob) if BlobId::of(blob) == location.id => Ok(self.bytes.slice_ref(blob)),
+            Some(_) | None => Err(Error::DamagedPack { pack: self.pack, defect: Defect::Blob }),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}

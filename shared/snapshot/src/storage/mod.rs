@@ -1,0 +1,122 @@
+//! Blobs in an object store.
+//!
+//! A repository is a set of immutable packs and nothing else. With no shared index, lock or head to update, any number
+//! of processes may write at once, and one that dies leaves at worst a pack that no snapshot needs.
+
+mod catalog;
+mod pack;
+mod packer;
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use crate::error::Error;
+use crate::id::PackId;
+
+pub(crate) use catalog::{Block, BlockNumber, Catalog, Location};
+pub(crate) use packer::{Class, Packer, Written};
+
+/// Where repositories are kept.
+#[derive(Clone, Debug)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    /// The same store as `objects`, if it is a local directory.
+    local: Option<Arc<LocalFileSystem>>,
+}
+
+impl Store {
+    /// A store in a local directory, which is created with mode 0700 if it is missing.
+    pub fn local(dir: &Path) -> Result<Self, Error> {
+        let failed = |cause| Error::io("create the store", dir, cause);
+        std::path::absolute(dir).and_then(|dir| create_durably(&dir)).map_err(failed)?;
+        let local =
+            LocalFileSystem::new_with_prefix(dir).map_err(|cause| Error::store("open", dir.display(), cause))?;
+        let local = Arc::new(local.with_fsync(true));
+        Ok(Self { objects: local.clone(), local: Some(local) })
+    }
+
+    /// A store that, like S3, makes an object durable before it acknowledges or lists it, and lists it from then on.
+    pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, local: None }
+    }
+
+    /// The repository under `prefix`, such as `<company>/<workspace>`. It does no I/O, and needs no creating.
+    pub fn repository(&self, prefix: &str, runtime: Handle) -> Repository {
+        Repository { store: self.clone(), packs: Key::from(format!("{prefix}/packs")), runtime }
+    }
+}
+
+fn create_durably(dir: &Path) -> io::Result<()> {
+    let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    dir.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+/// The snapshots of one workspace. Equal data within a repository is stored once.
+#[derive(Clone, Debug)]
+pub struct Repository {
+    store: Store,
+    packs: Key,
+    runtime: Handle,
+}
+
+impl Repository {
+    fn key(&self, pack: PackId) -> Key {
+        self.packs.clone().join(pack.to_string())
+    }
+
+    /// Every pack, with its size, in order of id.
+    async fn list_packs(&self) -> Result<Vec<(PackId, u64)>, Error> {
+        let listing = self.store.objects.list(Some(&self.packs)).try_filter_map(async |object| {
+            let pack = object.location.filename().and_then(|name| name.parse().ok());
+            Ok(pack.map(|pack| (pack, object.size)))
+        });
+        let mut packs: Vec<_> =
+            listing.try_collect().await.map_err(|cause| Error::store("list", &self.packs, cause))?;
+        packs.sort_unstable();
+        Ok(packs)
+    }
+
+    async fn get(&self, pack: PackId, range: Range<u64>) -> Result<Bytes, Error> {
+        let key = self.key(pack);
+        self.store.objects.get_range(&key, range).await.map_err(|cause| Error::store("read", &key, cause))
+    }
+
+    async fn put(&self, pack: PackId, parts: Vec<Bytes>) -> Result<(), Error> {
+        let key = self.key(pack);
+        let put = self.store.objects.put(&key, PutPayload::from_iter(parts)).await;
+        put.map(drop).map_err(|cause| Error::store("write", &key, cause))
+    }
+
+    /// Makes every listed pack durable. A local pack shows from its rename on, but its writer may die before it has
+    /// synced the directory.
+    fn sync_listing(&self) -> Result<(), Error> {
+        let Some(local) = &self.store.local else { return Ok(()) };
+        let dir = local.path_to_filesystem(&self.packs).map_err(|cause| Error::store("sync", &self.packs, cause))?;
+        File::open(&dir).and_then(|dir| dir.sync_all()).map_err(|cause| Error::io("sync", &dir, cause))
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("postcard fails only on a full buffer or a sequence of unknown length")
+}
+
+/// Decodes all of `bytes`: anything left over is as wrong as anything missing.
+pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Some(value),
+        Ok(_) | Err(_) => None,
+    }
+}
