@@ -120,3 +120,28 @@ pub(crate) fn outlast_tick(moment: Timestamp) -> bool {
     }
     false
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: i64, nanos: u32) -> Timestamp {
+        Timestamp { seconds, nanos }
+    }
+
+    #[test]
+    fn a_save_remembers_no_file_that_could_change_again_within_its_tick() {
+        let started = at(100, 500);
+        assert!(has_settled(at(96, 0), started));
+        assert!(!has_settled(at(98, 0), started), "a filesystem that rounds to 2 s");
+        assert!(!has_settled(at(100, 499), started));
+        assert!(!has_settled(at(200, 0), started), "a clock that was set back");
+    }
+
+    #[test]
+    fn a_fill_remembers_no_file_whose_ctime_may_be_rounded() {
+        assert!(is_precise(at(100, 123_456_789)));
+        assert!(!is_precise(at(100, 0)));
+        assert!(!is_precise(at(100, 10_000_000)));
+    }
+}
