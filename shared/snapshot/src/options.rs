@@ -11,6 +11,9 @@ pub struct Options<'a> {
     pub limits: Limits,
     /// A file, outside the tree, that remembers which files need not be read again. Use one for each directory.
     /// Losing it, or failing to write it, only costs time.
+    ///
+    /// A write through a shared memory map need not change a file's ctime. So a cache written by a save of a running
+    /// sandbox must not be given to that sandbox's final save.
     pub stat_cache: Option<&'a Path>,
     pub progress: &'a Progress,
 }

@@ -19,7 +19,7 @@ use crate::tree::Kind;
 use crate::workers::lock;
 
 /// How much of a large file is in memory at once. Its chunks are hashed and compressed in parallel.
-const WINDOW: usize = 8 * MAX_CHUNK;
+const WINDOW: usize = 4 * MAX_CHUNK;
 
 /// If the file has just been replaced by a pipe or a terminal, opening it must neither block nor have an effect.
 const READ: OFlags =

@@ -24,7 +24,7 @@ use crate::workers::{self, lock};
 /// Reading any blob costs fetching and decompressing about this much.
 const BLOCK_TARGET: usize = 1 << 20;
 const PACK_TARGET: usize = 16 << 20;
-const UPLOADS_IN_FLIGHT: usize = 3;
+const UPLOADS_IN_FLIGHT: usize = 2;
 const ZSTD_LEVEL: i32 = 1;
 
 /// Blobs of different classes never share a block, so that walking a snapshot fetches no file data.

@@ -49,7 +49,7 @@ fn any_name_comes_back() {
 #[test]
 fn files_around_the_sizes_where_storage_changes_come_back() {
     let f = Fixture::new();
-    for size in [1, 4096, MIB, MIB + 1, 8 * MIB, 8 * MIB + 1] {
+    for size in [1, 4096, MIB, MIB + 1, 4 * MIB, 4 * MIB + 1] {
         f.write(format!("noise-{size}"), noise(1, size));
         f.write(format!("zeros-{size}"), vec![0; size]);
     }
