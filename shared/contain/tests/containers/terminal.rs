@@ -103,8 +103,9 @@ pub async fn ctrl_z_suspends_the_job_and_it_continues(preference: Preference) {
 pub async fn interactive_shells_exit_with_their_own_code(preference: Preference) {
     for shell in [&["sh"][..], &["bash", "--norc"]] {
         let mut session = Session::of_launcher(preference, shell);
-        // Ctrl-C ends the shell's job and not the shell.
-        session.press("sh -c 'echo job $((1 + 1)); exec cat'\n").expect("job 2").press("\x03").expect("^C");
+        session.press("PS1='[$?] '\n").expect("[0] ");
+        // Ctrl-C ends the shell's job and not the shell. Until the next prompt, the dying job could still take a line.
+        session.press("sh -c 'echo job $((1 + 1)); exec cat'\n").expect("job 2").press("\x03").expect("[130] ");
         session.press("exit 5\n").expect("ended with Code(5)").finish();
     }
 }
