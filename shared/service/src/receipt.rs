@@ -1,0 +1,86 @@
+//! Receipts make a mutation safe to repeat: the same request id and body get the first reply.
+//!
+//! A receipt is read after the mutation's locks are taken and written in its transaction. Twins that hold no common
+//! lock meet at the primary key, and the loser runs again and finds the receipt.
+
+use anyhow::Context;
+use belay_api::{Reason, Refusal};
+use prost::{Message, Name};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use crate::guard::Actor;
+use crate::{CompanyId, Result, input};
+
+/// One write in this many also deletes twice as many expired receipts, so the table needs no sweeper.
+const PRUNE_EVERY: i64 = 128;
+
+/// One request of one caller.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    company: CompanyId,
+    caller: String,
+    request_id: Uuid,
+    fingerprint: blake3::Hash,
+}
+
+impl Receipt {
+    pub fn new<R: Message + Name>(actor: &Actor, request_id: &str, request: &R) -> Result<Self, Refusal> {
+        let fingerprint = blake3::Hasher::new_derive_key(R::NAME).update(&request.encode_to_vec()).finalize();
+        let request_id = input::uuid("request_id", request_id)?;
+        Ok(Self { company: actor.company, caller: actor.id.clone(), request_id, fingerprint })
+    }
+
+    /// The first reply, if there was one.
+    pub async fn replay<R: Message + Default>(&self, transaction: &mut PgConnection) -> Result<Option<R>> {
+        let stored: Option<(Vec<u8>, Vec<u8>)> = sqlx::query_as(
+            "SELECT fingerprint, reply FROM receipts WHERE company_id = $1 AND caller = $2 AND request_id = $3",
+        )
+        .bind(self.company)
+        .bind(&self.caller)
+        .bind(self.request_id)
+        .fetch_optional(transaction)
+        .await?;
+        let Some((fingerprint, reply)) = stored else { return Ok(None) };
+        if fingerprint != self.fingerprint.as_bytes() {
+            let message = format!("request_id {} was used for another request: use a new one", self.request_id);
+            return Err(Reason::RequestIdReused.because(message).into());
+        }
+        Ok(Some(R::decode(reply.as_slice()).context("a receipt is damaged")?))
+    }
+
+    pub async fn record(&self, transaction: &mut PgConnection, reply: &impl Message) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO receipts (company_id, caller, request_id, fingerprint, reply) VALUES ($1, $2, $3, $4, $5)",
+        )
+        .bind(self.company)
+        .bind(&self.caller)
+        .bind(self.request_id)
+        .bind(self.fingerprint.as_bytes())
+        .bind(reply.encode_to_vec())
+        .execute(&mut *transaction)
+        .await?;
+        if fastrand::i64(0..PRUNE_EVERY) == 0 {
+            sqlx::query(
+                "DELETE FROM receipts WHERE ctid = ANY(ARRAY(
+                   SELECT ctid FROM receipts WHERE recorded_at < (SELECT clock()) - interval '8 days'
+                   LIMIT $1 FOR UPDATE SKIP LOCKED))",
+            )
+            .bind(2 * PRUNE_EVERY)
+            .execute(transaction)
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Drops the receipt of a call with several steps, so that its last step can record the real reply or none.
+    pub async fn forget(&self, transaction: &mut PgConnection) -> Result<()> {
+        sqlx::query("DELETE FROM receipts WHERE company_id = $1 AND caller = $2 AND request_id = $3")
+            .bind(self.company)
+            .bind(&self.caller)
+            .bind(self.request_id)
+            .execute(transaction)
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! Serves gRPC with health, reflection, a span for each call, and the caller's deadline passed downstream.
+
+use std::net::SocketAddr;
+use std::task::{Context as TaskContext, Poll};
+use std::time::Duration;
+
+use anyhow::Context;
+use belay_client::{Address, SocketPath, Tls, adopt_trace, with_deadline};
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::time::Instant;
+use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
+use tonic::server::NamedService;
+use tonic::service::RoutesBuilder;
+use tonic::transport::server::{Connected, TcpIncoming};
+use tonic_health::ServingStatus;
+use tracing::Instrument;
+
+/// How long calls in flight get to finish at shutdown.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// A bound socket.
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    /// Binds `HOST:PORT` or `unix:PATH`, and returns the address that callers use.
+    pub async fn bind(listen: &str, tls: bool) -> anyhow::Result<(Self, Address)> {
+        if let Ok(Address::Unix(path)) = listen.parse() {
+            let listener = Self::bind_unix(&path).with_context(|| format!("cannot listen on {listen}"))?;
+            return Ok((Self::Unix(listener), Address::Unix(path)));
+        }
+        let socket: SocketAddr =
+            listen.parse().ok().with_context(|| format!("listen must be IP:PORT or unix:PATH, not {listen:?}"))?;
+        let listener = TcpListener::bind(socket).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = format!("{}://{}", if tls { "https" } else { "http" }, listener.local_addr()?).parse()?;
+        Ok((Self::Tcp(listener), address))
+    }
+
+    /// Binds a Unix socket, replacing one that a dead server left behind.
+    pub fn bind_unix(path: &std::path::Path) -> std::io::Result<UnixListener> {
+        use std::os::unix::fs::FileTypeExt;
+
+        let socket = SocketPath::new(path)?;
+        let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+        if is_socket && std::os::unix::net::UnixStream::connect(&socket).is_err() {
+            std::fs::remove_file(path)?;
+        }
+        UnixListener::bind(socket)
+    }
+}
+
+/// The gRPC services of one process.
+#[derive(Default)]
+pub struct Server {
+    routes: RoutesBuilder,
+    names: Vec<&'static str>,
+}
+
+impl Server {
+    pub fn add<S>(&mut self, service: S)
+    where
+        S: tower::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<tonic::body::Body>,
+                Error = std::convert::Infallible,
+                Future: Send + 'static,
+            > + NamedService
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        self.names.push(S::NAME);
+        self.routes.add_service(service);
+    }
+
+    /// Serves on a listener until `shutdown`.
+    pub async fn serve(self, listener: Listener, tls: Option<&Tls>, shutdown: CancellationToken) -> anyhow::Result<()> {
+        match listener {
+            Listener::Tcp(tcp) => {
+                self.serve_connections(TcpIncoming::from(tcp).with_nodelay(Some(true)), tls, shutdown).await
+            }
+            Listener::Unix(unix) => self.serve_connections(UnixListenerStream::new(unix), tls, shutdown).await,
+        }
+    }
+
+    /// Serves a stream of connections until `shutdown`.
+    pub async fn serve_connections<C>(
+        mut self,
+        connections: impl Stream<Item = std::io::Result<C>>,
+        tls: Option<&Tls>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()>
+    where
+        C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+    {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        for name in &self.names {
+            health.set_service_status(name, ServingStatus::Serving).await;
+        }
+        self.add(health_service);
+        let (reflection, old_reflection) = (self.reflection().build_v1()?, self.reflection().build_v1alpha()?);
+        self.add(reflection);
+        self.add(old_reflection);
+
+        let mut server = tonic::transport::Server::builder();
+        if let Some(tls) = tls {
+            let config = tls.server()?.context("tls needs certificate_file and key_file")?;
+            server = server.tls_config(config).context("the TLS files are not usable")?;
+        }
+        let serving = server
+            .layer(tower::layer::layer_fn(InContext))
+            .add_routes(self.routes.routes())
+            .serve_with_incoming_shutdown(connections, shutdown.cancelled());
+        tokio::select! {
+            result = serving => Ok(result?),
+            () = shutdown.cancelled().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
+        }
+    }
+
+    fn reflection(&self) -> tonic_reflection::server::Builder<'static> {
+        // With google.rpc registered, a client such as grpcurl can show an error's details.
+        let descriptors =
+            [belay_api::DESCRIPTORS, tonic_types::pb::FILE_DESCRIPTOR_SET, tonic_health::pb::FILE_DESCRIPTOR_SET];
+        let builder = tonic_reflection::server::Builder::configure();
+        let builder =
+            descriptors.into_iter().fold(builder, |builder, set| builder.register_encoded_file_descriptor_set(set));
+        self.names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
+    }
+}
+
+/// Runs each call inside its caller's trace and deadline.
+#[derive(Clone)]
+struct InContext<S>(S);
+
+impl<S, B> tower::Service<http::Request<B>> for InContext<S>
+where
+    S: tower::Service<http::Request<B>, Future: Send + 'static, Response: 'static, Error: 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, context: &mut TaskContext<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        let method = request.uri().path().trim_start_matches('/');
+        let span = tracing::info_span!("rpc", otel.name = method, otel.kind = "server", rpc.system = "grpc");
+        if let Some(parent) = header("traceparent") {
+            adopt_trace(&span, parent);
+        }
+        let deadline = header("grpc-timeout").and_then(parse_timeout).and_then(|left| Instant::now().checked_add(left));
+        let reply = self.0.call(request).instrument(span);
+        match deadline {
+            Some(deadline) => with_deadline(deadline, reply).boxed(),
+            None => reply.boxed(),
+        }
+    }
+}
+
+/// Reads a `grpc-timeout` header. tonic enforces it, but keeps its value to itself.
+fn parse_timeout(header: &str) -> Option<Duration> {
+    let (digits, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    // The header has room for eight digits, and a longer time could not be passed on.
+    unit.checked_mul(digits.parse().ok().filter(|amount| *amount < 100_000_000)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_grpc_timeouts() {
+        assert_eq!(parse_timeout("250m"), Some(Duration::from_millis(250)));
+        assert_eq!(parse_timeout("2H"), Some(Duration::from_secs(7200)));
+        for bad in ["", "m", "5", "-1S", "1é", "100000000H"] {
+            assert_eq!(parse_timeout(bad), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Wake-ups between replicas, over LISTEN and NOTIFY.
+//!
+//! A wake-up names a topic and carries no data: whoever wakes looks at the tables. So a lost one costs only time, and
+//! every sleeper also wakes after a reconnect and once per [`LOOK`].
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use belay_api::{Reason, Refusal};
+use belay_client::Backoff;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{PgConnection, PgPool};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Outages, Result};
+
+/// The default for the longest that anything sleeps, since a proxy can leave a listener deaf.
+pub const LOOK: Duration = Duration::from_secs(300);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The topic that wakes every sleeper.
+const EVERYONE: &str = "";
+
+/// Wakes the topics' sleepers on every replica when the transaction commits.
+pub async fn send(transaction: &mut PgConnection, topics: &[String]) -> Result<()> {
+    if !topics.is_empty() {
+        sqlx::query("SELECT pg_notify(current_schema(), topic) FROM unnest($1::text[]) AS topic")
+            .bind(topics)
+            .execute(transaction)
+            .await?;
+    }
+    Ok(())
+}
+
+/// One replica's listener and sleepers.
+pub struct Wakes {
+    topics: Mutex<HashMap<String, watch::Sender<()>>>,
+    look: Duration,
+    shutdown: CancellationToken,
+}
+
+impl Wakes {
+    /// Listens on the channel named after the schema, until shutdown.
+    pub fn listen(
+        pool: PgPool,
+        schema: &'static str,
+        look: Duration,
+        outages: Outages,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        let wakes = Arc::new(Self { topics: Mutex::default(), look, shutdown: shutdown.clone() });
+        let listener = wakes.clone();
+        tokio::spawn(shutdown.run_until_cancelled_owned(async move {
+            let mut backoff = Backoff::default();
+            loop {
+                let Err(error) = listener.relay(&pool, schema, &mut backoff, &outages).await;
+                tracing::warn!("not listening for wake-ups: {error:#}");
+                listener.wake(EVERYONE);
+                backoff.wait().await;
+            }
+        }));
+        wakes
+    }
+
+    async fn relay(
+        &self,
+        pool: &PgPool,
+        channel: &str,
+        backoff: &mut Backoff,
+        outages: &Outages,
+    ) -> anyhow::Result<std::convert::Infallible> {
+        // Its own connection, so that a busy pool and the listener cannot starve each other.
+        let own = PgPoolOptions::new().max_connections(1).acquire_timeout(PROBE_TIMEOUT).max_lifetime(None);
+        let own = own.connect_lazy_with((*pool.connect_options()).clone());
+        let mut listener = PgListener::connect_with(&own).await.inspect_err(|_| outages.record())?;
+        listener.eager_reconnect(false);
+        listener.listen(channel).await?;
+
+        // The probe goes through another connection, as real wake-ups do. It also covers what was missed meanwhile.
+        send(&mut *pool.acquire().await?, &[EVERYONE.into()]).await?;
+        let mut next = tokio::time::timeout(PROBE_TIMEOUT, listener.try_recv())
+            .await
+            .context("notifications do not arrive; a transaction pooler does not pass them on")?;
+        backoff.reset();
+        loop {
+            let notification =
+                next.map_err(anyhow::Error::from).and_then(|next| next.context("the connection was cut"));
+            self.wake(notification.inspect_err(|_| outages.record())?.payload());
+            next = listener.try_recv().await;
+        }
+    }
+
+    fn topics(&self) -> MutexGuard<'_, HashMap<String, watch::Sender<()>>> {
+        self.topics.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wakes this replica's sleepers on a topic.
+    pub fn wake(&self, topic: &str) {
+        let topics = self.topics();
+        if topic == EVERYONE {
+            topics.values().for_each(|sleepers| sleepers.send_replace(()));
+        } else if let Some(sleepers) = topics.get(topic) {
+            sleepers.send_replace(());
+        }
+    }
+
+    /// Subscribe before the first look at the tables, and no change after that look is missed.
+    pub fn subscribe(self: &Arc<Self>, topic: String) -> Subscription {
+        let receiver = self.topics().entry(topic.clone()).or_insert_with(|| watch::Sender::new(())).subscribe();
+        Subscription { wakes: self.clone(), topic, receiver: Some(receiver) }
+    }
+}
+
+/// One sleeper's interest in a topic.
+pub struct Subscription {
+    wakes: Arc<Wakes>,
+    topic: String,
+    /// Taken on drop, so that the last sleeper can see that it was the last.
+    receiver: Option<watch::Receiver<()>>,
+}
+
+impl Subscription {
+    /// Sleeps until a wake-up, the end of `at_most` or the next look. Fails at shutdown.
+    pub async fn sleep(&mut self, at_most: Option<Duration>) -> Result<(), Refusal> {
+        let pause = at_most.map_or(self.wakes.look, |at_most| at_most.min(self.wakes.look));
+        let stopping = || Reason::Unavailable.because("the service is shutting down; call again");
+        let receiver = self.receiver.as_mut().ok_or_else(stopping)?;
+        // The timer rounds up to a millisecond, which a busy worker would pay at every step.
+        let woken = async {
+            if !pause.is_zero() {
+                let _ = tokio::time::timeout(pause, receiver.changed()).await;
+            }
+        };
+        self.wakes.shutdown.run_until_cancelled(woken).await.ok_or_else(stopping)
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut topics = self.wakes.topics();
+        self.receiver = None;
+        if topics.get(&self.topic).is_some_and(|sleepers| sleepers.is_closed()) {
+            topics.remove(&self.topic);
+        }
+    }
+}
