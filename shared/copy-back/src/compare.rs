@@ -110,7 +110,7 @@ impl Comparison<'_> {
     fn directory(&self, tree: TreeId, status: Status) -> Result<Verdict, Error> {
         let failed = self.copier.failed("read", self.path);
         let directory = disk::open_directory(self.parent, self.name).map_err(failed)?;
-        if status.is_mount_point || status.is_pinned || !(status.needs_unlocking() || disk::is_writable(&directory)) {
+        if status.is_mount_point || !status.is_changeable(&directory) {
             return Ok(Verdict::Barred);
         }
         let user = rustix::process::geteuid().as_raw();

@@ -77,7 +77,12 @@ impl Status {
     /// Whether it is a directory that only a `chmod`, which is ours to make, keeps us from writing.
     pub fn needs_unlocking(&self) -> bool {
         let user = || rustix::process::geteuid().as_raw();
-        self.is_directory() && self.stamp.mode & OWNER_WRITE == 0 && self.owner.user == user() && !self.is_pinned
+        self.is_directory() && self.stamp.mode & OWNER_WRITE == 0 && self.owner.user == user()
+    }
+
+    /// Whether we can both add and remove names in `directory`, whose status this is, if need be by unlocking it.
+    pub fn is_changeable(&self, directory: impl AsFd) -> bool {
+        !self.is_pinned && (self.needs_unlocking() || is_writable(directory))
     }
 }
 

@@ -92,7 +92,7 @@ impl Planner<'_> {
             path: path.to_owned(),
             device: status.device,
             is_boundary: status.is_mount_point || self.levels.last().is_none_or(|above| above.device != status.device),
-            is_writable: status.needs_unlocking() || disk::is_writable(&fd),
+            is_writable: status.is_changeable(&fd),
             locked: status.needs_unlocking().then_some(status.stamp.mode),
             staging: None,
         });

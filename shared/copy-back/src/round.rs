@@ -73,6 +73,7 @@ impl<'a> Round<'a> {
             let added = directory.and_then(|directory| copier.unsynced.add_filesystem(directory));
             unless_in_the_way(added.map_err(copier.failed("sync", Path::new(""))))?;
         }
+        copier.sync()?;
         self.settle()?;
         self.lock()?;
         copier.sync()?;
@@ -91,7 +92,9 @@ impl<'a> Round<'a> {
                 }
                 Step::Staging(place) => {
                     copier.between_writes();
-                    self.stagings.push(unless_in_the_way(Staging::create(copier, place.path(), &name))?);
+                    let created = Staging::create(copier, place.path(), &name);
+                    self.outcome.lock().is_stale |= created.as_ref().is_err_and(Error::is_race);
+                    self.stagings.push(unless_in_the_way(created)?);
                     self.stagings.last().and_then(Option::as_ref).map_or(Ok(()), |new| new.prepare(copier))?;
                 }
                 Step::Move(_) | Step::Retouch(_) | Step::Prune(_) => {}
