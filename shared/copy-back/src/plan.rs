@@ -131,7 +131,10 @@ impl Planner<'_> {
 
     /// Both the run and the host have a directory here.
     fn merge_directory(&mut self, site: &Site, base: Option<&Entry>, run: &Entry, host: Status) -> Result<(), Error> {
-        let fd = match disk::open_directory(site.parent, site.name()).map_err(self.copier.failed("open", site.path)) {
+        // Opening `.` as well finds a directory that may be read but not entered.
+        let opened =
+            disk::open_directory(site.parent, site.name()).and_then(|fd| disk::open_directory(fd, ".".as_ref()));
+        let fd = match opened.map_err(self.copier.failed("open", site.path)) {
             Err(error) if error.is_race() => return self.report_if_run_wrote(site, base, Some(run), ChangedByBoth),
             Err(error) if error.is_obstacle() => return self.report_if_run_wrote(site, base, Some(run), NotWritable),
             opened => opened?,
