@@ -5,16 +5,13 @@ use std::sync::Arc;
 use belay_api::authority::authority_service_server::AuthorityService;
 use belay_api::authority::*;
 use belay_api::time::from_timestamp;
-use belay_service::guard::{Authority, Guard, Guarded, Target, op};
-use belay_service::{Error, input};
-use tonic::{Request, Response, Status};
+use belay_service::guard::{Authority, Caller, Guard, Guarded, Target, op};
+use belay_service::{Result, handlers, input};
 use uuid::Uuid;
 
 use crate::decider::Decider;
 use crate::identity::{HoldIdentity, RunIdentity};
 use crate::token::{Bearer, SigningKey};
-
-type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Api {
     guard: Guard,
@@ -28,28 +25,32 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl AuthorityService for Api {
-    async fn who_am_i(&self, request: Request<WhoAmIRequest>) -> Reply<WhoAmIResponse> {
-        let (caller, _) = self.guard.caller(request).await?;
+handlers! {
+    impl AuthorityService for Api {
+        fn who_am_i(WhoAmIRequest) -> WhoAmIResponse;
+        fn authenticate(AuthenticateRequest) -> AuthenticateResponse;
+        fn authorize(AuthorizeRequest) -> AuthorizeResponse;
+        fn issue_run_tokens(IssueRunTokensRequest) -> IssueRunTokensResponse;
+    }
+}
+
+impl Api {
+    async fn who_am_i(&self, caller: Caller, _: WhoAmIRequest) -> Result<WhoAmIResponse> {
         self.guard.permit::<op::WhoAmI>(&caller, &Target::instance()).await?;
-        Ok(Response::new(WhoAmIResponse { principal: Some(caller.principal().clone()) }))
+        Ok(WhoAmIResponse { principal: Some(caller.principal().clone()) })
     }
 
-    async fn authenticate(&self, request: Request<AuthenticateRequest>) -> Reply<AuthenticateResponse> {
-        let (caller, request) = self.guard.caller(request).await?;
+    async fn authenticate(&self, caller: Caller, request: AuthenticateRequest) -> Result<AuthenticateResponse> {
         let permit = self.guard.permit::<op::CheckToken>(&caller, &Target::instance()).await?;
-        Ok(Response::new(self.decider.open(&permit).authenticate(request).await?))
+        self.decider.open(&permit).authenticate(request).await
     }
 
-    async fn authorize(&self, request: Request<AuthorizeRequest>) -> Reply<AuthorizeResponse> {
-        let (caller, request) = self.guard.caller(request).await?;
+    async fn authorize(&self, caller: Caller, request: AuthorizeRequest) -> Result<AuthorizeResponse> {
         let permit = self.guard.permit::<op::CheckToken>(&caller, &Target::instance()).await?;
-        Ok(Response::new(self.decider.open(&permit).authorize(request).await?))
+        self.decider.open(&permit).authorize(request).await
     }
 
-    async fn issue_run_tokens(&self, request: Request<IssueRunTokensRequest>) -> Reply<IssueRunTokensResponse> {
-        let (caller, request) = self.guard.caller(request).await?;
+    async fn issue_run_tokens(&self, caller: Caller, request: IssueRunTokensRequest) -> Result<IssueRunTokensResponse> {
         let company: Uuid = input::uuid("company_id", &request.company_id)?;
         let permit = self.guard.permit::<op::IssueRunTokens>(&caller, &Target::company(company.into())).await?;
 
@@ -59,11 +60,11 @@ impl AuthorityService for Api {
         let issued =
             request.start_time.and_then(from_timestamp).ok_or_else(|| input::invalid("start_time", "be a time"))?;
 
-        let sign = |bearer| self.key.open(&permit).sign(bearer, issued).map_err(Error::from);
+        let sign = |bearer| self.key.open(&permit).sign(bearer, issued);
         let hold_token = workspace.map(|workspace| sign(Bearer::Hold(HoldIdentity { company, workspace, run })));
-        Ok(Response::new(IssueRunTokensResponse {
+        Ok(IssueRunTokensResponse {
             run_token: sign(Bearer::Run(RunIdentity { company, task, run, agent }))?,
             hold_token: hold_token.transpose()?.unwrap_or_default(),
-        }))
+        })
     }
 }

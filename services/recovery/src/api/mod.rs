@@ -1,0 +1,69 @@
+//! The gRPC handlers. Each checks its input, gets a permit, and hands one rule to the store.
+
+mod attachments;
+mod parse;
+mod reads;
+mod runs;
+mod streams;
+mod tasks;
+mod view;
+
+use std::sync::Arc;
+
+use belay_api::recovery::recovery_service_server::RecoveryService;
+use belay_api::recovery::*;
+use belay_client::AuthorityClient;
+use belay_service::guard::{Caller, Guard, Guarded, Op, Permit, Target};
+use belay_service::wake::Wakes;
+use belay_service::{Replies, Result, RunId, handlers, input};
+
+use crate::store::{Facts, Store};
+use crate::workspace::Workspace;
+
+#[derive(Clone)]
+pub struct Api {
+    pub guard: Guard,
+    pub facts: Facts,
+    pub store: Guarded<Store>,
+    pub workspace: Guarded<Workspace>,
+    pub authority: Guarded<AuthorityClient>,
+    pub wakes: Arc<Wakes>,
+}
+
+impl Api {
+    async fn permit_task<O: Op>(&self, caller: &Caller, task_id: &str) -> Result<Permit<O>> {
+        let task = input::id("task_id", task_id)?;
+        self.guard.permit(caller, &Target::company(caller.company()?).task(&task)).await
+    }
+
+    /// A permit for a run, with the run's id and its task's.
+    async fn permit_run<O: Op>(&self, caller: &Caller, run_id: &str) -> Result<(Permit<O>, RunId, String)> {
+        let (company, run) = (caller.company()?, input::uuid("run_id", run_id)?);
+        let task = self.facts.task_of(company, run).await?;
+        let permit = self.guard.permit(caller, &Target::company(company).task(&task).run(run)).await?;
+        Ok((permit, run, task))
+    }
+}
+
+handlers! {
+    impl RecoveryService for Api {
+        type ClaimContinuationsStream = ClaimContinuationsResponse;
+        type WatchTaskStream = WatchTaskResponse;
+        type ReadAttachmentStream = ReadAttachmentResponse;
+
+        fn put_task(PutTaskRequest) -> PutTaskResponse;
+        fn start_run(StartRunRequest) -> StartRunResponse;
+        fn heartbeat(HeartbeatRequest) -> HeartbeatResponse;
+        fn finish_run(FinishRunRequest) -> FinishRunResponse;
+        fn stop_run(StopRunRequest) -> StopRunResponse;
+        fn reopen_task(ReopenTaskRequest) -> ReopenTaskResponse;
+        fn claim_continuations(ClaimContinuationsRequest) -> Replies<ClaimContinuationsResponse>;
+        fn get_task(GetTaskRequest) -> GetTaskResponse;
+        fn watch_task(WatchTaskRequest) -> Replies<WatchTaskResponse>;
+        fn list_tasks(ListTasksRequest) -> ListTasksResponse;
+        fn get_run(GetRunRequest) -> GetRunResponse;
+        fn list_actions(ListActionsRequest) -> ListActionsResponse;
+        fn list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse;
+        fn read_attachment(ReadAttachmentRequest) -> Replies<ReadAttachmentResponse>;
+    }
+}

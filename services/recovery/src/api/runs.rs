@@ -1,0 +1,117 @@
+//! The calls of a run's life: `StartRun`, `Heartbeat` and `FinishRun`.
+
+use belay_api::authority::IssueRunTokensRequest;
+use belay_api::recovery::start_run_response::Outcome;
+use belay_api::recovery::*;
+use belay_api::time::duration;
+use belay_client::with_deadline;
+use belay_service::database::until_no_race;
+use belay_service::guard::{Caller, Permit, op};
+use belay_service::receipt::Receipt;
+use belay_service::{Error, Result, input};
+use tokio::time::Instant;
+
+use super::view::View;
+use super::{Api, parse};
+use crate::rules::{ending, start};
+use crate::store::Load;
+use crate::workspace::hold_ref;
+
+/// A run may miss all but one of these before it is lost.
+const HEARTBEATS_PER_LEASE: u32 = 4;
+
+impl Api {
+    /// The first step's receipt names the starting run, so a repeat of the request resumes a start that was cut short.
+    pub(super) async fn start_run(&self, caller: Caller, request: StartRunRequest) -> Result<StartRunResponse> {
+        let permit = self.permit_task::<op::StartRun>(&caller, &request.task_id).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let named = input::optional_uuid("continuation_id", &request.continuation_id)?;
+        let begin = store.command(
+            &actor,
+            Load::task(&request.task_id),
+            &receipt,
+            |state, moment| start::begin(state, moment, named),
+            |state, start| View::new(state, &store.settings).start(start),
+        );
+        let mut reply = begin.await?;
+        if let Some(Outcome::Started(Started { run: Some(run), .. })) = &reply.outcome
+            && run.state() == RunState::Starting
+        {
+            reply = self.confirm(&permit, &receipt, run).await?;
+        }
+        if let Some(Outcome::Started(started)) = &mut reply.outcome {
+            started.heartbeat_interval = Some(duration(store.settings.lost_after / HEARTBEATS_PER_LEASE));
+            self.add_tokens(&permit, started).await?;
+        }
+        Ok(reply)
+    }
+
+    async fn confirm(&self, permit: &Permit<op::StartRun>, receipt: &Receipt, run: &Run) -> Result<StartRunResponse> {
+        let (store, actor) = (self.store.open(permit), permit.actor()?);
+        let id = input::uuid("run", &run.id)?;
+        let hold = hold_ref(actor.company, &run.task_id, id, input::uuid("workspace", &run.workspace_id)?);
+        let deadline = Instant::now() + store.settings.start_deadline;
+        let taken = with_deadline(deadline, self.workspace.open(permit).take_hold(hold)).await?;
+
+        until_no_race(|| async {
+            let mut locked = store.lock(&actor, Load::run(&run.task_id, id)).await?;
+            let first: Option<StartRunResponse> = receipt.replay(locked.transaction()).await?;
+            if let Some(first) = first.filter(|first| !is_starting(first, run)) {
+                return Ok(first);
+            }
+            let outcome = locked.decide(|state, moment| start::confirm(state, moment, id, taken.clone()));
+            let reply = outcome.map(|start| View::new(locked.state(), &store.settings).start(start));
+            receipt.forget(locked.transaction()).await?;
+            if let Ok(reply) = &reply {
+                receipt.record(locked.transaction(), reply).await?;
+            }
+            locked.commit().await?;
+            Ok(reply?)
+        })
+        .await
+    }
+
+    /// Tokens are signed for each reply, so that no receipt stores one.
+    async fn add_tokens(&self, permit: &Permit<op::StartRun>, started: &mut Started) -> Result<()> {
+        let run = started.run.clone().unwrap_or_default();
+        let request = IssueRunTokensRequest {
+            company_id: permit.actor()?.company.to_string(),
+            task_id: run.task_id,
+            run_id: run.id,
+            agent_id: run.agent_id,
+            workspace_id: run.workspace_id,
+            start_time: run.start_time,
+        };
+        let tokens = self.authority.open(permit).clone().issue_run_tokens(request).await;
+        let tokens = tokens.map_err(|status| Error::calling("authority", status))?.into_inner();
+        (started.run_token, started.hold_token) = (tokens.run_token, tokens.hold_token);
+        Ok(())
+    }
+
+    pub(super) async fn heartbeat(&self, caller: Caller, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
+        let (permit, run, _) = self.permit_run::<op::ReportRun>(&caller, &request.run_id).await?;
+        let running = self.store.open(&permit).heartbeat(permit.actor()?.company, run).await?;
+        Ok(HeartbeatResponse { stop: !running })
+    }
+
+    pub(super) async fn finish_run(&self, caller: Caller, request: FinishRunRequest) -> Result<FinishRunResponse> {
+        let (permit, run, task) = self.permit_run::<op::ReportRun>(&caller, &request.run_id).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let report = parse::report(&request)?;
+        let finish = store.command(
+            &actor,
+            Load::run(&task, run),
+            &receipt,
+            |state, moment| ending::finish(state, moment, run, report.clone()),
+            |state, ()| FinishRunResponse { run: View::new(state, &store.settings).run(run) },
+        );
+        finish.await
+    }
+}
+
+/// Whether a receipt is still the one that the first step wrote for this run.
+fn is_starting(reply: &StartRunResponse, run: &Run) -> bool {
+    matches!(&reply.outcome, Some(Outcome::Started(started)) if started.run.as_ref() == Some(run))
+}

@@ -1,0 +1,66 @@
+//! What time alone does to a task. [`deadlines`] says when the worker must call [`tick`], and they read the same
+//! fields, so the worker neither wakes for nothing nor sleeps through anything.
+
+use belay_service::Time;
+
+use super::continuation::{ContinuationState, WaitReason};
+use super::ending::{self, Report};
+use super::run::{Ending, RunState};
+use super::{EventKind, Moment, TaskState, start};
+
+/// The worker's queues, most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
+#[repr(i16)]
+pub enum Lane {
+    /// Needs one of the replica's slots.
+    Save = 0,
+    /// Needs only a transaction, so it never waits behind saves.
+    Decide = 1,
+}
+
+/// When each lane next has something to do for this task.
+pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 2] {
+    let saves = state.runs.iter().filter_map(|run| run.save.as_ref()?.due());
+    let run = state.live_run().into_iter().flat_map(|run| match run.state {
+        RunState::Running { lease_until } => [Some(lease_until), run.limit_at],
+        RunState::Starting { .. } | RunState::Ended(_) | RunState::Undone => [run.lease_until(), None],
+    });
+    let continuation = state.open_continuation().and_then(|open| match open.state {
+        ContinuationState::Waiting(WaitReason::Delay) => Some(open.not_before),
+        ContinuationState::Offered { turn_until } => turn_until,
+        ContinuationState::Waiting(WaitReason::Save | WaitReason::Workspace | WaitReason::Overlap)
+        | ContinuationState::Consumed
+        | ContinuationState::Withdrawn => None,
+    });
+    [(Lane::Save, saves.min()), (Lane::Decide, run.flatten().chain(continuation).min())]
+}
+
+/// Does what is due, saves aside. `hearing_since` is when this replica last began to be able to take heartbeats.
+pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
+    tick_run(state, moment, hearing_since);
+    let lapsed = state.open_continuation_mut().filter(|open| open.turn_until().is_some_and(|end| end <= moment.now));
+    if let Some(offer) = lapsed {
+        offer.state = ContinuationState::Offered { turn_until: None };
+        moment.record(EventKind::TurnPassed, None, offer.id.to_string());
+    }
+}
+
+fn tick_run(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
+    let now = moment.now;
+    let Some(run) = state.runs.iter_mut().find(|run| run.is_live()) else { return };
+    let id = run.id;
+    match &mut run.state {
+        RunState::Starting { deadline } if *deadline <= now => start::undo(state, moment, id, "its deadline passed"),
+        RunState::Running { .. } if run.limit_at.is_some_and(|limit| limit <= now) => {
+            ending::end(state, moment, id, Report::ending(Ending::TimeLimit, "it passed its time limit"));
+        }
+        RunState::Running { lease_until } if *lease_until <= now => {
+            // Silence counts only while Belay could have heard.
+            *lease_until = (*lease_until).max(hearing_since + moment.settings.lost_after);
+            if *lease_until <= now {
+                ending::end(state, moment, id, Report::ending(Ending::Lost, "it stopped sending heartbeats"));
+            }
+        }
+        RunState::Starting { .. } | RunState::Running { .. } | RunState::Ended(_) | RunState::Undone => {}
+    }
+}

@@ -1,0 +1,143 @@
+//! Every decision of the recovery service, as pure functions of a task's state, a command and a [`Moment`].
+//!
+//! Nothing here knows SQL or gRPC. The store loads and locks a [`TaskState`], a rule changes it, and the store writes
+//! what differs. Outside work leaves as a value.
+
+pub mod action;
+pub mod admission;
+pub mod continuation;
+pub mod due;
+pub mod ending;
+mod episode;
+pub mod run;
+pub mod save;
+pub mod start;
+pub mod stop;
+pub mod task;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belay_service::{RunId, Time, WorkspaceId};
+use uuid::Uuid;
+
+use self::action::Action;
+use self::admission::Line;
+use self::continuation::{Continuation, ContinuationId};
+use self::run::Run;
+use self::task::Task;
+use crate::Settings;
+
+/// Everything that a decision about one task reads or changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TaskState {
+    pub task: Task,
+    /// The unsettled runs, the latest, and any that the command or an open continuation names.
+    pub runs: Vec<Run>,
+    /// The open continuation, and the one that a live run consumed.
+    pub continuations: Vec<Continuation>,
+    /// The open actions.
+    pub actions: Vec<Action>,
+    /// What other tasks are doing at each workspace that this one has to do with. Rules only read it.
+    pub lines: BTreeMap<WorkspaceId, Line>,
+}
+
+impl TaskState {
+    pub fn new(task: Task) -> Self {
+        Self { task, runs: Vec::new(), continuations: Vec::new(), actions: Vec::new(), lines: BTreeMap::new() }
+    }
+
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.iter().find(|run| run.id == id)
+    }
+
+    fn run_mut(&mut self, id: RunId) -> Option<&mut Run> {
+        self.runs.iter_mut().find(|run| run.id == id)
+    }
+
+    pub fn latest_run(&self) -> Option<&Run> {
+        self.run(self.task.latest_run?)
+    }
+
+    pub fn live_run(&self) -> Option<&Run> {
+        self.runs.iter().find(|run| run.is_live())
+    }
+
+    pub fn continuation(&self, id: ContinuationId) -> Option<&Continuation> {
+        self.continuations.iter().find(|continuation| continuation.id == id)
+    }
+
+    fn continuation_mut(&mut self, id: ContinuationId) -> Option<&mut Continuation> {
+        self.continuations.iter_mut().find(|continuation| continuation.id == id)
+    }
+
+    pub fn open_continuation(&self) -> Option<&Continuation> {
+        self.continuations.iter().find(|continuation| continuation.is_open())
+    }
+
+    fn open_continuation_mut(&mut self) -> Option<&mut Continuation> {
+        self.continuations.iter_mut().find(|continuation| continuation.is_open())
+    }
+}
+
+/// All that a rule takes from the world, and the events that it leaves for the audit trail.
+pub struct Moment {
+    pub now: Time,
+    pub settings: Arc<Settings>,
+    pub events: Vec<Event>,
+    random: fastrand::Rng,
+}
+
+impl Moment {
+    pub fn new(now: Time, settings: Arc<Settings>, seed: u64) -> Self {
+        Self { now, settings, events: Vec::new(), random: fastrand::Rng::with_seed(seed) }
+    }
+
+    /// Ids grow with time, so they keep indexes compact and lists in order.
+    fn new_id<T: From<Uuid>>(&mut self) -> T {
+        let mut random = [0; 10];
+        self.random.fill(&mut random);
+        let millis = self.now.timestamp_millis().try_into().unwrap_or_default();
+        uuid::Builder::from_unix_timestamp_millis(millis, &random).into_uuid().into()
+    }
+
+    fn record(&mut self, kind: EventKind, run: impl Into<Option<RunId>>, note: impl Into<String>) {
+        self.events.push(Event { kind, run: run.into(), note: note.into() });
+    }
+}
+
+/// One line of the audit trail.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub kind: EventKind,
+    pub run: Option<RunId>,
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum EventKind {
+    TaskPut,
+    TaskStopped,
+    TaskReopened,
+    StatusChanged,
+    ContinuationCreated,
+    ContinuationOffered,
+    ContinuationWithdrawn,
+    TurnPassed,
+    RunAdmitted,
+    RunConfirmed,
+    RunUndone,
+    RunEnded,
+    ResultCommitted,
+    ResultSuperseded,
+    SaveAttempted,
+    SaveTakenOver,
+    SaveFailed,
+    SaveCompleted,
+    ActionOpened,
+    ActionRaised,
+    ActionSettled,
+}

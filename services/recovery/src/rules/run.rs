@@ -1,0 +1,104 @@
+//! One execution of an agent on a task.
+
+use belay_api::recovery as wire;
+use belay_service::{RunId, Time, WorkspaceId, stored_enum};
+
+use super::continuation::ContinuationId;
+use super::save::Save;
+
+stored_enum! {
+    Ending: wire::Ending {
+        Result, NoNextStep, Lost, Transient, Unclassified, TimeLimit, Configuration, WorkspaceValidation,
+        UnknownOutcome, Stopped,
+    }
+}
+stored_enum! {
+    NextStep: wire::NextStep { Done, Blocked, InReview }
+}
+stored_enum! {
+    ResultState: wire::ResultState { Accepted, Committed, Superseded }
+}
+stored_enum! {
+    /// A [`RunState`] without its data.
+    RunPhase: wire::RunState { Starting, Running, Ended, Undone }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub id: RunId,
+    pub agent: String,
+    pub attempt: u32,
+    pub continuation: ContinuationId,
+    /// A repair's failure is charged to the repairs, not to the automatic continuations.
+    pub is_repair: bool,
+    pub workspace: Option<WorkspaceId>,
+    pub epoch: Option<u64>,
+    pub started_at: Time,
+    pub limit_at: Option<Time>,
+    pub state: RunState,
+    /// From the moment that a run with a workspace is no longer live.
+    pub save: Option<Save>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    Starting { deadline: Time },
+    Running { lease_until: Time },
+    Ended(Ended),
+    Undone,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ended {
+    pub at: Time,
+    pub ending: Ending,
+    pub text: String,
+    pub result: Option<(NextStep, ResultState)>,
+}
+
+impl RunState {
+    pub fn phase(&self) -> RunPhase {
+        match self {
+            Self::Starting { .. } => RunPhase::Starting,
+            Self::Running { .. } => RunPhase::Running,
+            Self::Ended(_) => RunPhase::Ended,
+            Self::Undone => RunPhase::Undone,
+        }
+    }
+}
+
+impl Run {
+    /// Until when a live run may go unheard.
+    pub fn lease_until(&self) -> Option<Time> {
+        match self.state {
+            RunState::Starting { deadline: until } | RunState::Running { lease_until: until } => Some(until),
+            RunState::Ended(_) | RunState::Undone => None,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.lease_until().is_some()
+    }
+
+    pub fn ended(&self) -> Option<&Ended> {
+        match &self.state {
+            RunState::Ended(ended) => Some(ended),
+            RunState::Starting { .. } | RunState::Running { .. } | RunState::Undone => None,
+        }
+    }
+
+    /// The workspace whose hold this run has, or may have: a start that was undone may still have taken it.
+    pub fn holding(&self) -> Option<WorkspaceId> {
+        self.workspace.filter(|_| self.save.as_ref().is_none_or(|save| save.settlement().is_none()))
+    }
+
+    pub fn is_unsettled(&self) -> bool {
+        self.is_live() || self.holding().is_some()
+    }
+
+    /// Every way out of being live goes through here, so every one of them owes a save.
+    pub(super) fn close(&mut self, state: RunState, now: Time) {
+        self.state = state;
+        self.save = self.workspace.map(|_| Save::new(now));
+    }
+}

@@ -1,0 +1,152 @@
+//! Starting a run: admit it with a deadline, take the hold outside the transaction, then admit again and confirm.
+//!
+//! A start that fails is undone: its hold is closed like any other, and its continuation is given back.
+
+use std::time::Duration;
+
+use belay_api::{Reason, Refusal};
+use belay_service::{RunId, WorkspaceId};
+
+use super::admission::{self, Verdict};
+use super::continuation::{Cause, Continuation, ContinuationId, ContinuationState};
+use super::ending::{self, Report};
+use super::run::{Ending, Run, RunPhase, RunState};
+use super::task::Status;
+use super::{EventKind, Moment, TaskState};
+
+/// Should the two services ever disagree about a holder, this keeps the platform from starting in a tight loop.
+const OVERLAP_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    /// The run exists, and is confirmed unless it still has a hold to take.
+    Run(RunId),
+    Queued(ContinuationId),
+}
+
+/// What the workspace service said to `TakeHold`.
+#[derive(Clone, Debug)]
+pub enum Taken {
+    Epoch(u64),
+    Overlap(WorkspaceId),
+    /// The workspace is gone, so no start will work until the board mends that.
+    Invalid(String),
+}
+
+pub fn begin(state: &mut TaskState, moment: &mut Moment, named: Option<ContinuationId>) -> Result<Start, Refusal> {
+    let mut continuation = match (state.open_continuation(), named) {
+        (Some(open), named) if named.is_none_or(|id| id == open.id) => open.clone(),
+        (None, None) => requested(state, moment),
+        (_, _) => return Err(Reason::ContinuationGone.because("that continuation was consumed or withdrawn: drop it")),
+    };
+    let start = match admission::admit(state, &continuation, moment.now) {
+        Verdict::Refuse(refusal) => return Err(refusal),
+        Verdict::Wait(reason) => {
+            continuation.state = ContinuationState::Waiting(reason);
+            Start::Queued(continuation.id)
+        }
+        Verdict::Admit => {
+            continuation.state = ContinuationState::Consumed;
+            continuation.overlap = None;
+            Start::Run(admit_run(state, moment, &continuation))
+        }
+    };
+    state.continuations.retain(|other| other.id != continuation.id);
+    state.continuations.push(continuation);
+    Ok(start)
+}
+
+fn requested(state: &TaskState, moment: &mut Moment) -> Continuation {
+    let earlier = state.task.episode.and(state.latest_run());
+    let agent = state.task.facts.agent.as_deref().unwrap_or_default();
+    let attempt = earlier.map_or(1, |run| run.attempt + 1);
+    Continuation {
+        source: earlier.map(|run| run.id),
+        ..Continuation::new(moment, agent, Cause::Requested, attempt, moment.now)
+    }
+}
+
+fn admit_run(state: &mut TaskState, moment: &mut Moment, continuation: &Continuation) -> RunId {
+    let (id, facts) = (moment.new_id(), &state.task.facts);
+    let limit = facts.time_limit.unwrap_or(moment.settings.time_limit);
+    let workspace = facts.workspace;
+    state.runs.push(Run {
+        id,
+        agent: continuation.agent.clone(),
+        attempt: continuation.attempt,
+        continuation: continuation.id,
+        is_repair: continuation.cause == Cause::Repair,
+        workspace,
+        epoch: None,
+        started_at: moment.now,
+        limit_at: (!limit.is_zero()).then(|| moment.now + limit),
+        state: RunState::Starting { deadline: moment.now + moment.settings.start_deadline },
+        save: None,
+    });
+    moment.record(EventKind::RunAdmitted, id, continuation.id.to_string());
+    if workspace.is_none() {
+        make_running(state, moment, id, None);
+    }
+    id
+}
+
+/// The second half. Its changes stand even when it returns a refusal, since they undo the first half.
+pub fn confirm(state: &mut TaskState, moment: &mut Moment, id: RunId, taken: Taken) -> Result<Start, Refusal> {
+    let undone = || Reason::StartUndone.because("the start was undone before it was confirmed: call StartRun again");
+    let run = state.run(id).ok_or_else(undone)?;
+    match run.state.phase() {
+        RunPhase::Starting => {}
+        // A twin of this request got here first.
+        RunPhase::Running | RunPhase::Ended => return Ok(Start::Run(id)),
+        RunPhase::Undone => return Err(undone()),
+    }
+    let continuation = state.continuation(run.continuation).ok_or_else(undone)?;
+    let queued = Ok(Start::Queued(continuation.id));
+    let moved = run.workspace != state.task.facts.workspace;
+    match (admission::admit(state, continuation, moment.now), taken) {
+        (Verdict::Refuse(refusal), _) => {
+            undo(state, moment, id, &refusal.message);
+            Err(refusal)
+        }
+        (Verdict::Admit, Taken::Epoch(epoch)) if !moved => {
+            make_running(state, moment, id, Some(epoch));
+            Ok(Start::Run(id))
+        }
+        (Verdict::Admit, Taken::Invalid(why)) if !moved => {
+            make_running(state, moment, id, None);
+            ending::end(state, moment, id, Report::ending(Ending::WorkspaceValidation, why.clone()));
+            Err(Reason::WorkspaceInvalid.because(why))
+        }
+        (Verdict::Admit, Taken::Overlap(workspace)) if !moved => {
+            undo(state, moment, id, "an overlapping workspace is held");
+            if let Some(given_back) = state.open_continuation_mut() {
+                given_back.overlap = Some(workspace);
+                given_back.not_before = moment.now + OVERLAP_PAUSE;
+            }
+            queued
+        }
+        (Verdict::Admit | Verdict::Wait(_), _) => {
+            undo(state, moment, id, "the task changed while the run started");
+            queued
+        }
+    }
+}
+
+fn make_running(state: &mut TaskState, moment: &mut Moment, id: RunId, epoch: Option<u64>) {
+    let Some(run) = state.run_mut(id) else { return };
+    run.epoch = epoch;
+    run.state = RunState::Running { lease_until: moment.now + moment.settings.lost_after };
+    moment.record(EventKind::RunConfirmed, id, "");
+    state.task.latest_run = Some(id);
+    state.task.set_status(moment, Status::InProgress);
+}
+
+pub(super) fn undo(state: &mut TaskState, moment: &mut Moment, id: RunId, why: &str) {
+    let Some(run) = state.run_mut(id) else { return };
+    run.close(RunState::Undone, moment.now);
+    moment.record(EventKind::RunUndone, id, why);
+    let consumed = run.continuation;
+    if let Some(continuation) = state.continuation_mut(consumed) {
+        continuation.wait_again();
+    }
+}

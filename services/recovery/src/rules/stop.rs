@@ -1,0 +1,47 @@
+//! A person's two commands: Stop, after which nothing follows, and a new instruction, which ends the episode.
+
+use belay_api::{Reason, Refusal};
+use belay_service::RunId;
+
+use super::action::{self, ActionOutcome};
+use super::ending::{self, Report};
+use super::run::{Ending, RunPhase};
+use super::task::Status;
+use super::{EventKind, Moment, TaskState, continuation, start};
+
+/// Stops the task. If the caller names a run and the task has moved past it, nothing changes.
+pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, reason: &str) {
+    if seen.is_some_and(|seen| Some(seen) != state.task.latest_run) {
+        return;
+    }
+    match state.live_run().map(|run| (run.id, run.state.phase())) {
+        Some((id, RunPhase::Starting)) => start::undo(state, moment, id, "stopped"),
+        Some((id, _)) => ending::end(state, moment, id, Report::ending(Ending::Stopped, reason)),
+        None => {}
+    }
+    if state.task.stopped || state.task.facts.status.is_closed() {
+        return;
+    }
+    state.task.stopped = true;
+    moment.record(EventKind::TaskStopped, None, reason);
+    continuation::withdraw(state, moment, "stopped");
+    if !action::board_decides(state) {
+        action::settle_episode(state, moment, ActionOutcome::Retired);
+    }
+    if state.task.facts.status == Status::InProgress {
+        state.task.set_status(moment, Status::Todo);
+    }
+}
+
+pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal> {
+    if let Some(run) = state.live_run() {
+        return Err(Reason::RunLive.because(format!("run {} is live: wait for it, or call StopRun", run.id)));
+    }
+    moment.record(EventKind::TaskReopened, None, "");
+    continuation::withdraw(state, moment, "a person gave a new instruction");
+    action::settle_episode(state, moment, ActionOutcome::Retired);
+    state.task.stopped = false;
+    state.task.episode = None;
+    state.task.set_status(moment, Status::Todo);
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! Load and lock, decide, commit.
+//!
+//! A change to a task takes the task's row lock, then the locks of the lines that it reads, and only then writes.
+//! State, receipt, events, the agenda and wake-ups commit together. No transaction outlives a call to this module.
+
+mod actions;
+pub mod agenda;
+mod continuations;
+pub mod delivery;
+mod lines;
+mod locked;
+mod runs;
+mod saves;
+mod tasks;
+
+use std::sync::Arc;
+
+use belay_api::Refusal;
+use belay_service::database::until_no_race;
+use belay_service::guard::Actor;
+use belay_service::input::Page;
+use belay_service::receipt::Receipt;
+use belay_service::{CompanyId, Result, RunId, WorkspaceId};
+use prost::Message;
+use sqlx::{PgConnection, PgPool, PgTransaction};
+use uuid::Uuid;
+
+pub use self::locked::Locked;
+use crate::Settings;
+use crate::rules::action::Action;
+use crate::rules::{Moment, TaskState};
+
+/// Wake-up topics.
+pub mod topic {
+    use belay_service::CompanyId;
+
+    pub const WORKER: &str = "worker";
+
+    pub fn task(company: CompanyId, task: &str) -> String {
+        format!("task {company} {task}")
+    }
+
+    pub fn pool(company: CompanyId, pool: &str) -> String {
+        format!("pool {company} {pool}")
+    }
+}
+
+/// Which task to load, and what else the command needs.
+#[derive(Clone, Copy)]
+pub struct Load<'a> {
+    pub task: &'a str,
+    pub run: Option<RunId>,
+    pub workspace: Option<WorkspaceId>,
+    pub create: bool,
+}
+
+impl<'a> Load<'a> {
+    pub fn task(task: &'a str) -> Self {
+        Self { task, run: None, workspace: None, create: false }
+    }
+
+    pub fn run(task: &'a str, run: RunId) -> Self {
+        Self { run: Some(run), ..Self::task(task) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+    pub settings: Arc<Settings>,
+}
+
+impl Store {
+    pub fn new(pool: PgPool, settings: Arc<Settings>) -> Self {
+        Self { pool, settings }
+    }
+
+    pub async fn lock(&self, actor: &Actor, load: Load<'_>) -> Result<Locked> {
+        Locked::load(self.pool.begin().await?, actor.clone(), load, self.settings.clone()).await
+    }
+
+    /// Runs one rule for a caller. A repeat of the request gets the first reply, and a refusal changes nothing.
+    pub async fn command<T, R: Message + Default>(
+        &self,
+        actor: &Actor,
+        load: Load<'_>,
+        receipt: &Receipt,
+        rule: impl Fn(&mut TaskState, &mut Moment) -> Result<T, Refusal>,
+        reply: impl Fn(&TaskState, T) -> R,
+    ) -> Result<R> {
+        until_no_race(|| async {
+            let mut locked = self.lock(actor, load).await?;
+            if let Some(first) = receipt.replay(locked.transaction()).await? {
+                return Ok(first);
+            }
+            let outcome = locked.decide(&rule)?;
+            let reply = reply(locked.state(), outcome);
+            receipt.record(locked.transaction(), &reply).await?;
+            locked.commit().await?;
+            Ok(reply)
+        })
+        .await
+    }
+
+    /// Runs one rule that is safe to repeat, on Belay's own behalf.
+    pub async fn apply<T>(
+        &self,
+        company: CompanyId,
+        load: Load<'_>,
+        rule: impl Fn(&mut TaskState, &mut Moment) -> T,
+    ) -> Result<T> {
+        until_no_race(|| async {
+            let mut locked = self.lock(&Actor::system(company), load).await?;
+            let outcome = locked.decide(&rule);
+            locked.commit().await?;
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// Extends a running run's lease, and says whether it is running. It takes no task lock: the agenda may keep the
+    /// old deadline, and the worker then finds the new one.
+    pub async fn heartbeat(&self, company: CompanyId, run: RunId) -> Result<bool> {
+        runs::extend_lease(&self.pool, company, run, self.settings.lost_after).await
+    }
+
+    pub async fn read(&self, company: CompanyId, load: Load<'_>) -> Result<TaskState> {
+        let mut snapshot = self.snapshot().await?;
+        let state = read_states(&mut snapshot, company, &[load.task.into()], load.run).await?.pop();
+        snapshot.commit().await?;
+        Ok(state.ok_or_else(|| Refusal::not_found("task", load.task))?)
+    }
+
+    pub async fn list_tasks(&self, company: CompanyId, page: &Page<i64>) -> Result<(Vec<TaskState>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let (ids, next) = tasks::page(&mut snapshot, company, page).await?;
+        let states = read_states(&mut snapshot, company, &ids, None).await?;
+        snapshot.commit().await?;
+        Ok((states, next))
+    }
+
+    /// A page of actions, each shown against its task's state.
+    pub async fn list_actions<T>(
+        &self,
+        company: CompanyId,
+        filter: (Option<&str>, bool),
+        page: &Page<Uuid>,
+        show: impl Fn(&TaskState, &Action) -> T,
+    ) -> Result<(Vec<T>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let (actions, next) = actions::page(&mut snapshot, company, filter, page).await?;
+        let ids: Vec<_> = actions.iter().map(|(task, _)| task.clone()).collect();
+        let states = read_states(&mut snapshot, company, &ids, None).await?;
+        snapshot.commit().await?;
+        let state = |task: &str| states.iter().find(|state| state.task.id == task);
+        Ok((actions.iter().filter_map(|(task, action)| Some(show(state(task)?, action))).collect(), next))
+    }
+
+    async fn snapshot(&self) -> Result<PgTransaction<'static>> {
+        Ok(self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?)
+    }
+
+    /// Whether any run is live or any save still has a next step.
+    pub async fn owes_work(&self) -> Result<bool> {
+        let owed = "SELECT EXISTS (SELECT FROM runs WHERE state IN ('starting', 'running'))
+                        OR EXISTS (SELECT FROM agenda WHERE lane = 0)";
+        Ok(sqlx::query_scalar(owed).fetch_one(&self.pool).await?)
+    }
+
+    pub async fn feed_cursor(&self) -> Result<u64> {
+        let cursor: i64 = sqlx::query_scalar("SELECT cursor FROM feed_cursor").fetch_one(&self.pool).await?;
+        Ok(cursor.cast_unsigned())
+    }
+
+    pub async fn advance_feed_cursor(&self, cursor: u64) -> Result<()> {
+        let advance = sqlx::query("UPDATE feed_cursor SET cursor = $1 WHERE cursor < $1").bind(cursor.cast_signed());
+        advance.execute(&self.pool).await?;
+        Ok(())
+    }
+}
+
+/// The only reads that need no permit: the facts that authority needs in order to give one.
+#[derive(Clone)]
+pub struct Facts(pub PgPool);
+
+impl Facts {
+    pub async fn task_of(&self, company: CompanyId, run: RunId) -> Result<String> {
+        let task =
+            sqlx::query_scalar("SELECT task_id FROM runs WHERE company_id = $1 AND id = $2").bind(company).bind(run);
+        Ok(task.fetch_optional(&self.0).await?.ok_or_else(|| Refusal::not_found("run", run))?)
+    }
+}
+
+/// Reads tasks for showing, in the order of `ids`. Lines are read only for those that wait.
+async fn read_states(
+    snapshot: &mut PgConnection,
+    company: CompanyId,
+    ids: &[String],
+    run: Option<RunId>,
+) -> Result<Vec<TaskState>> {
+    let mut states: Vec<_> = tasks::read(snapshot, company, ids).await?.into_iter().map(TaskState::new).collect();
+    load_parts(snapshot, company, &mut states, run).await?;
+    for state in states.iter_mut().filter(|state| state.open_continuation().is_some_and(|open| !open.is_offered())) {
+        let workspaces = state.workspaces().collect();
+        state.lines = lines::read(snapshot, company, &state.task.id, workspaces).await?;
+    }
+    Ok(states)
+}
+
+/// Loads the continuations, runs and actions of some tasks, with one statement for each kind.
+async fn load_parts(
+    connection: &mut PgConnection,
+    company: CompanyId,
+    states: &mut [TaskState],
+    run: Option<RunId>,
+) -> Result<()> {
+    fn of<'a>(states: &'a mut [TaskState], task: &str) -> Option<&'a mut TaskState> {
+        states.iter_mut().find(|state| state.task.id == task)
+    }
+    let ids: Vec<_> = states.iter().map(|state| state.task.id.clone()).collect();
+    let mut named: Vec<_> = states.iter().filter_map(|state| state.task.latest_run).chain(run).collect();
+    for (task, continuation) in continuations::load(connection, company, &ids).await? {
+        named.extend(continuation.source);
+        of(states, &task).into_iter().for_each(|state| state.continuations.push(continuation.clone()));
+    }
+    for (task, run) in runs::load(connection, company, &ids, &named).await? {
+        of(states, &task).into_iter().for_each(|state| state.runs.push(run.clone()));
+    }
+    for (task, action) in actions::load(connection, company, &ids).await? {
+        of(states, &task).into_iter().for_each(|state| state.actions.push(action.clone()));
+    }
+    Ok(())
+}
+
+/// The error for a row that its table's constraints should have refused.
+fn malformed(table: &str) -> belay_service::Error {
+    anyhow::anyhow!("a row of {table} breaks the table's constraints").into()
+}

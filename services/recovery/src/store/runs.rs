@@ -1,0 +1,158 @@
+//! The `runs` table.
+
+use std::time::Duration;
+
+use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId};
+use sqlx::{PgConnection, PgPool};
+
+use super::{malformed, saves};
+use crate::rules::continuation::ContinuationId;
+use crate::rules::run::{Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    id: RunId,
+    task_id: String,
+    agent_id: String,
+    attempt: i32,
+    continuation_id: ContinuationId,
+    is_repair: bool,
+    workspace_id: Option<WorkspaceId>,
+    epoch: Option<i64>,
+    started_at: Time,
+    limit_at: Option<Time>,
+    state: RunPhase,
+    lease_until: Option<Time>,
+    ended_at: Option<Time>,
+    ending: Option<Ending>,
+    ending_text: Option<String>,
+    next_step: Option<NextStep>,
+    result_state: Option<ResultState>,
+}
+
+impl Row {
+    fn into_run(self) -> Option<(String, Run)> {
+        let state = match self.state {
+            RunPhase::Starting => RunState::Starting { deadline: self.lease_until? },
+            RunPhase::Running => RunState::Running { lease_until: self.lease_until? },
+            RunPhase::Ended => RunState::Ended(Ended {
+                at: self.ended_at?,
+                ending: self.ending?,
+                text: self.ending_text?,
+                result: self.next_step.zip(self.result_state),
+            }),
+            RunPhase::Undone => RunState::Undone,
+        };
+        let run = Run {
+            id: self.id,
+            agent: self.agent_id,
+            attempt: self.attempt.cast_unsigned(),
+            continuation: self.continuation_id,
+            is_repair: self.is_repair,
+            workspace: self.workspace_id,
+            epoch: self.epoch.map(i64::cast_unsigned),
+            started_at: self.started_at,
+            limit_at: self.limit_at,
+            state,
+            save: None,
+        };
+        Some((self.task_id, run))
+    }
+}
+
+/// The tasks' unsettled runs and the named ones, oldest first, each with its task's id.
+pub async fn load(
+    connection: &mut PgConnection,
+    company: CompanyId,
+    tasks: &[String],
+    named: &[RunId],
+) -> Result<Vec<(String, Run)>> {
+    let rows: Vec<Row> = sqlx::query_as(
+        "SELECT * FROM runs WHERE company_id = $1 AND task_id = ANY($2) AND unsettled
+         UNION ALL
+         SELECT * FROM runs WHERE company_id = $1 AND id = ANY($3) AND NOT unsettled
+         ORDER BY started_at",
+    )
+    .bind(company)
+    .bind(tasks)
+    .bind(named)
+    .fetch_all(&mut *connection)
+    .await?;
+    let mut runs = rows.into_iter().map(Row::into_run).collect::<Option<Vec<_>>>().ok_or_else(|| malformed("runs"))?;
+
+    let saving = runs.iter().filter(|(_, run)| run.workspace.is_some() && !run.is_live());
+    let mut saves = saves::load(connection, company, &saving.map(|(_, run)| run.id).collect::<Vec<_>>()).await?;
+    for (_, run) in &mut runs {
+        run.save = saves.remove(&run.id);
+    }
+    Ok(runs)
+}
+
+pub async fn write(
+    transaction: &mut PgConnection,
+    company: CompanyId,
+    task: &str,
+    before: Option<&Run>,
+    run: &Run,
+) -> Result<()> {
+    fn row(run: &Run) -> impl PartialEq {
+        (&run.state, run.epoch, run.holding(), run.is_unsettled())
+    }
+    if before.is_none_or(|before| row(before) != row(run)) {
+        write_row(transaction, company, task, run).await?;
+    }
+    match &run.save {
+        Some(save) => saves::write(transaction, company, run.id, save).await,
+        None => Ok(()),
+    }
+}
+
+async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &str, run: &Run) -> Result<()> {
+    let ended = run.ended();
+    let result = ended.and_then(|ended| ended.result);
+    sqlx::query(
+        "INSERT INTO runs (company_id, id, task_id, agent_id, attempt, continuation_id, is_repair, workspace_id,
+           started_at, limit_at, epoch, state, lease_until, ended_at, ending, ending_text, next_step, result_state,
+           holding, unsettled)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+         ON CONFLICT (company_id, id) DO UPDATE SET
+           epoch = $11, state = $12, lease_until = $13, ended_at = $14, ending = $15, ending_text = $16,
+           next_step = $17, result_state = $18, holding = $19, unsettled = $20",
+    )
+    .bind(company)
+    .bind(run.id)
+    .bind(task)
+    .bind(&run.agent)
+    .bind(run.attempt.cast_signed())
+    .bind(run.continuation)
+    .bind(run.is_repair)
+    .bind(run.workspace)
+    .bind(run.started_at)
+    .bind(run.limit_at)
+    .bind(run.epoch.map(u64::cast_signed))
+    .bind(run.state.phase())
+    .bind(run.lease_until())
+    .bind(ended.map(|ended| ended.at))
+    .bind(ended.map(|ended| ended.ending))
+    .bind(ended.map(|ended| &ended.text))
+    .bind(result.map(|(next_step, _)| next_step))
+    .bind(result.map(|(_, state)| state))
+    .bind(run.holding().is_some())
+    .bind(run.is_unsettled())
+    .execute(transaction)
+    .await?;
+    Ok(())
+}
+
+pub async fn extend_lease(pool: &PgPool, company: CompanyId, run: RunId, lease: Duration) -> Result<bool> {
+    let extended = sqlx::query(
+        "UPDATE runs SET lease_until = clock() + make_interval(secs => $3)
+         WHERE company_id = $1 AND id = $2 AND state = 'running'",
+    )
+    .bind(company)
+    .bind(run)
+    .bind(lease.as_secs_f64())
+    .execute(pool)
+    .await?;
+    Ok(extended.rows_affected() > 0)
+}

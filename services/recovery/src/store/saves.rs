@@ -1,0 +1,118 @@
+//! The `saves` table.
+
+use std::collections::HashMap;
+
+use belay_api::workspace::Changes;
+use belay_service::{CompanyId, HoldOutcome, Proof, Result, RunId, Time};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::malformed;
+use crate::rules::save::{Failure, FailureKind, Save, SavePhase, SaveState, Settlement};
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    run_id: RunId,
+    state: SavePhase,
+    generation: i32,
+    revision: i64,
+    attempts: i32,
+    takeovers: i32,
+    due_at: Option<Time>,
+    first_failure_at: Option<Time>,
+    failure: Option<FailureKind>,
+    failure_text: Option<String>,
+    proof: Option<Proof>,
+    outcome: Option<HoldOutcome>,
+    snapshot_id: Option<String>,
+    added: i64,
+    modified: i64,
+    deleted: i64,
+    conflicts: i64,
+    omitted: i64,
+    attachment_ids: Vec<Uuid>,
+}
+
+impl Row {
+    fn into_save(self) -> Option<(RunId, Save)> {
+        let changes = Changes {
+            added: self.added.cast_unsigned(),
+            modified: self.modified.cast_unsigned(),
+            deleted: self.deleted.cast_unsigned(),
+            conflicts: self.conflicts.cast_unsigned(),
+            omitted: self.omitted.cast_unsigned(),
+        };
+        let state = match self.state {
+            SavePhase::Scheduled => SaveState::Scheduled { due: self.due_at? },
+            SavePhase::Running => {
+                SaveState::Running { lease_until: self.due_at?, takeovers: self.takeovers.cast_unsigned() }
+            }
+            SavePhase::AwaitingEvidence => SaveState::AwaitingEvidence { due: self.due_at? },
+            SavePhase::Exhausted => SaveState::Exhausted,
+            SavePhase::Complete => SaveState::Complete(Settlement {
+                outcome: self.outcome?,
+                snapshot: self.snapshot_id,
+                changes,
+                attachments: self.attachment_ids,
+            }),
+        };
+        let save = Save {
+            state,
+            generation: self.generation.cast_unsigned(),
+            revision: self.revision.cast_unsigned(),
+            attempts: self.attempts.cast_unsigned(),
+            first_failure_at: self.first_failure_at,
+            failure: self.failure.zip(self.failure_text).map(|(kind, text)| Failure { kind, text }),
+            proof: self.proof,
+        };
+        Some((self.run_id, save))
+    }
+}
+
+pub async fn load(connection: &mut PgConnection, company: CompanyId, runs: &[RunId]) -> Result<HashMap<RunId, Save>> {
+    if runs.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let select = sqlx::query_as::<_, Row>("SELECT * FROM saves WHERE company_id = $1 AND run_id = ANY($2)");
+    let rows = select.bind(company).bind(runs).fetch_all(connection).await?;
+    rows.into_iter().map(Row::into_save).collect::<Option<_>>().ok_or_else(|| malformed("saves"))
+}
+
+pub async fn write(transaction: &mut PgConnection, company: CompanyId, run: RunId, save: &Save) -> Result<()> {
+    let takeovers = if let SaveState::Running { takeovers, .. } = save.state { takeovers } else { 0 };
+    let settlement = save.settlement();
+    let changes = settlement.map(|settlement| settlement.changes).unwrap_or_default();
+    sqlx::query(
+        "INSERT INTO saves (company_id, run_id, state, generation, revision, attempts, takeovers, due_at,
+           first_failure_at, failure, failure_text, proof, outcome, snapshot_id, added, modified, deleted, conflicts,
+           omitted, attachment_ids)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+         ON CONFLICT (company_id, run_id) DO UPDATE SET
+           state = $3, generation = $4, revision = $5, attempts = $6, takeovers = $7, due_at = $8,
+           first_failure_at = $9, failure = $10, failure_text = $11, proof = $12, outcome = $13, snapshot_id = $14,
+           added = $15, modified = $16, deleted = $17, conflicts = $18, omitted = $19, attachment_ids = $20",
+    )
+    .bind(company)
+    .bind(run)
+    .bind(save.state.phase())
+    .bind(save.generation.cast_signed())
+    .bind(save.revision.cast_signed())
+    .bind(save.attempts.cast_signed())
+    .bind(takeovers.cast_signed())
+    .bind(save.due())
+    .bind(save.first_failure_at)
+    .bind(save.failure.as_ref().map(|failure| failure.kind))
+    .bind(save.failure.as_ref().map(|failure| &failure.text))
+    .bind(save.proof)
+    .bind(settlement.map(|settlement| settlement.outcome))
+    .bind(settlement.and_then(|settlement| settlement.snapshot.as_ref()))
+    .bind(changes.added.cast_signed())
+    .bind(changes.modified.cast_signed())
+    .bind(changes.deleted.cast_signed())
+    .bind(changes.conflicts.cast_signed())
+    .bind(changes.omitted.cast_signed())
+    .bind(settlement.map_or(&[][..], |settlement| &settlement.attachments))
+    .execute(transaction)
+    .await?;
+    Ok(())
+}

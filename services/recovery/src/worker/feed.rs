@@ -1,0 +1,43 @@
+//! Follows the workspace service's feed from a stored cursor, so that a late proof or a settled hold wakes its task.
+//!
+//! Following is safe to repeat, so the cursor may trail the work, and every replica may follow at once.
+
+use std::convert::Infallible;
+
+use belay_api::Reason;
+use belay_api::workspace::FollowHoldsResponse;
+use belay_client::Backoff;
+use belay_service::{Error, Result, input};
+
+use crate::rules::save::news;
+use crate::store::{Load, Store};
+use crate::workspace::{self, Workspace};
+
+pub async fn follow(store: Store, workspace: Workspace) {
+    let mut backoff = Backoff::default();
+    loop {
+        let Err(error) = follow_once(&store, &workspace, &mut backoff).await;
+        tracing::warn!(%error, "not following the workspace service");
+        backoff.wait().await;
+    }
+}
+
+async fn follow_once(store: &Store, workspace: &Workspace, backoff: &mut Backoff) -> Result<Infallible> {
+    let mut events = workspace.follow_holds(store.feed_cursor().await?).await?;
+    while let Some(event) = events.message().await.map_err(workspace::failed)? {
+        match apply(store, &event).await {
+            // A task that recovery does not know has nothing to wake.
+            Err(Error::Refused(refusal)) if refusal.reason == Reason::NotFound => {}
+            other => other?,
+        }
+        store.advance_feed_cursor(event.cursor).await?;
+        backoff.reset();
+    }
+    Err(Reason::Unavailable.because("the feed ended").into())
+}
+
+async fn apply(store: &Store, event: &FollowHoldsResponse) -> Result<()> {
+    let Some(hold) = &event.hold else { return Ok(()) };
+    let (company, news) = (input::uuid("company_id", &event.company_id)?, workspace::news(hold)?);
+    store.apply(company, Load::task(&hold.task_id), |state, moment| news::follow(state, moment, &news)).await
+}

@@ -1,0 +1,116 @@
+//! The worker: woken by the commit that creates work, and otherwise asleep until the earliest stored deadline.
+//!
+//! Wake-ups carry no data, so start-up, failover and normal running are one loop.
+
+pub mod feed;
+mod hearing;
+mod save;
+
+use std::time::Duration;
+
+use belay_client::{Backoff, link_trace};
+use belay_service::wake::Subscription;
+use belay_service::{CompanyId, Result, Time};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+pub use self::hearing::Hearing;
+use crate::rules::due::{self, Lane};
+use crate::rules::save::attempt;
+use crate::store::agenda::Item;
+use crate::store::{Locked, Store};
+use crate::workspace::Workspace;
+
+pub struct Worker {
+    store: Store,
+    workspace: Workspace,
+    hearing: Hearing,
+    saves: JoinSet<()>,
+    /// The company served last. The next step goes to the one after it.
+    served: Option<CompanyId>,
+    /// For when all that is due is locked by others, whose commits need not wake anyone.
+    contended: Backoff,
+}
+
+impl Worker {
+    pub fn new(store: Store, workspace: Workspace, hearing: Hearing) -> Self {
+        let contended = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
+        Self { store, workspace, hearing, saves: JoinSet::new(), served: None, contended }
+    }
+
+    /// Works until shutdown, then joins the saves in flight, up to a limit.
+    pub async fn run(mut self, mut wakes: Subscription) {
+        let mut failing = Backoff::default();
+        loop {
+            let pause = match self.step().await {
+                Ok(pause) => {
+                    failing.reset();
+                    pause
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "the worker cannot reach its work");
+                    Some(failing.pause())
+                }
+            };
+            tokio::select! {
+                slept = wakes.sleep(pause) => if slept.is_err() { break },
+                Some(_) = self.saves.join_next() => {}
+            }
+        }
+        if tokio::time::timeout(self.store.settings.shutdown_limit, self.saves.join_all()).await.is_err() {
+            tracing::warn!("stopping with saves in flight; another worker will take them over");
+        }
+    }
+
+    /// Does at most one task's due work, and returns how long there is nothing more to do.
+    async fn step(&mut self) -> Result<Option<Duration>> {
+        while self.saves.try_join_next().is_some() {}
+        let has_slot = self.saves.len() < self.store.settings.save_slots.get() as usize;
+        let lanes: &[Lane] = if has_slot { &[Lane::Save, Lane::Decide] } else { &[Lane::Decide] };
+
+        let (now, next) = self.store.next_due(lanes).await?;
+        let hearing_since = self.hearing.since(now);
+        let Some(next) = next else { return Ok(None) };
+        if next > now {
+            return Ok((next - now).to_std().ok());
+        }
+
+        let mut taken = self.store.take_due(lanes, now, self.served).await?;
+        if taken.is_none() && self.served.is_some() {
+            taken = self.store.take_due(lanes, now, None).await?;
+        }
+        let Some((item, locked)) = taken else { return Ok(Some(self.contended.pause())) };
+        self.contended.reset();
+        self.served = Some(item.company_id);
+
+        let span = tracing::info_span!(parent: None, "work", company = %item.company_id);
+        if let Some(cause) = &item.trace {
+            link_trace(&span, cause);
+        }
+        if let Err(error) = self.work(&item, locked, has_slot, hearing_since).instrument(span).await {
+            tracing::error!(%error, company = %item.company_id, task = ?item.task_id, "a task's step failed");
+            self.store.postpone(&item).await?;
+        }
+        Ok(Some(Duration::ZERO))
+    }
+
+    async fn work(&mut self, item: &Item, locked: Result<Locked>, has_slot: bool, hearing_since: Time) -> Result<()> {
+        let mut locked = locked?;
+        let ticket = locked.decide(|state, moment| {
+            due::tick(state, moment, hearing_since);
+            has_slot.then(|| attempt::claim(state, moment)).flatten()
+        });
+        locked.commit().await?;
+        if let Some(ticket) = ticket {
+            let attempt = save::Attempt {
+                store: self.store.clone(),
+                workspace: self.workspace.clone(),
+                company: item.company_id,
+                task: item.task_id.clone(),
+                ticket,
+            };
+            self.saves.spawn(attempt.run().in_current_span());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Recovery's side of the workspace service. A deployment whose tasks have no workspaces needs none.
+
+use belay_api::workspace::take_hold_response::Outcome;
+use belay_api::workspace::*;
+use belay_api::{Reason, Refusal};
+use belay_client::{Connection, HoldClient, Token};
+use belay_service::{CompanyId, Error, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
+use tonic::{Status, Streaming};
+
+use crate::rules::save::Settlement;
+use crate::rules::save::news::HoldNews;
+use crate::rules::start::Taken;
+
+#[derive(Clone)]
+pub struct Workspace {
+    pub connection: Option<Connection>,
+    pub token: Token,
+}
+
+impl Workspace {
+    fn connection(&self) -> Result<&Connection, Refusal> {
+        let missing = || Reason::WorkspaceInvalid.because("recovery has no workspace service: set `peers.workspace`");
+        self.connection.as_ref().ok_or_else(missing)
+    }
+
+    pub fn holds(&self) -> Result<HoldClient, Refusal> {
+        Ok(self.connection()?.holds(&self.token))
+    }
+
+    pub async fn check_exists(&self, company: CompanyId, workspace: WorkspaceId) -> Result<()> {
+        let request = GetWorkspaceRequest { workspace_id: workspace.to_string(), company_id: company.to_string() };
+        self.connection()?.workspace(&self.token).get_workspace(request).await.map(drop).map_err(failed)
+    }
+
+    pub async fn take_hold(&self, hold: HoldRef) -> Result<Taken> {
+        match self.holds()?.take_hold(TakeHoldRequest { hold: Some(hold) }).await.map_err(failed) {
+            Ok(reply) => match reply.into_inner().outcome {
+                Some(Outcome::Epoch(epoch)) => Ok(Taken::Epoch(epoch)),
+                Some(Outcome::HeldWorkspaceId(id)) => Ok(Taken::Overlap(input::uuid("held_workspace_id", &id)?)),
+                None => Err(anyhow::anyhow!("TakeHold returned no outcome").into()),
+            },
+            // A closed hold means that the start was undone, which the rule sees for itself.
+            Err(Error::Refused(refusal)) if matches!(refusal.reason, Reason::NotFound | Reason::HoldClosed) => {
+                Ok(Taken::Invalid(refusal.message))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn save_hold(&self, hold: HoldRef) -> Result<Streaming<SaveHoldResponse>> {
+        Ok(self.holds()?.save_hold(SaveHoldRequest { hold: Some(hold) }).await.map_err(failed)?.into_inner())
+    }
+
+    pub async fn follow_holds(&self, after_cursor: u64) -> Result<Streaming<FollowHoldsResponse>> {
+        Ok(self.holds()?.follow_holds(FollowHoldsRequest { after_cursor }).await.map_err(failed)?.into_inner())
+    }
+}
+
+pub fn failed(status: Status) -> Error {
+    Error::calling("workspace", status)
+}
+
+pub fn hold_ref(company: CompanyId, task: &str, run: RunId, workspace: WorkspaceId) -> HoldRef {
+    HoldRef {
+        company_id: company.to_string(),
+        workspace_id: workspace.to_string(),
+        task_id: task.into(),
+        run_id: run.to_string(),
+    }
+}
+
+pub fn news(hold: &Hold) -> Result<HoldNews, Refusal> {
+    let attachments =
+        hold.attachment_ids.iter().map(|id| input::uuid("attachment_ids", id)).collect::<Result<_, _>>()?;
+    Ok(HoldNews {
+        run: input::uuid("run_id", &hold.run_id)?,
+        proof: Proof::from_wire(hold.proof),
+        settlement: HoldOutcome::from_wire(hold.outcome).map(|outcome| Settlement {
+            outcome,
+            snapshot: Some(hold.snapshot_id.clone()).filter(|id| !id.is_empty()),
+            changes: hold.changes.unwrap_or_default(),
+            attachments,
+        }),
+    })
+}

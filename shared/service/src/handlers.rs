@@ -1,0 +1,34 @@
+//! The part of a gRPC handler that is the same in every service.
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use tonic::Status;
+
+use crate::Result;
+
+/// The reply of a streaming call.
+pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
+
+/// Makes a stream the reply of a call.
+pub fn replies<T>(stream: impl Stream<Item = Result<T>> + Send + 'static) -> Replies<T> {
+    stream.map_err(Status::from).boxed()
+}
+
+/// Implements each RPC as the inherent method of the same name, which gets the authenticated caller and the message.
+/// The type needs a field `guard`.
+#[macro_export]
+macro_rules! handlers {
+    (impl $service:ident for $api:ident {
+        $(type $stream:ident = $item:ty;)*
+        $(fn $method:ident($request:ty) -> $reply:ty;)+
+    }) => {
+        #[tonic::async_trait]
+        impl $service for $api {
+            $(type $stream = $crate::Replies<$item>;)*
+
+            $(async fn $method(&self, request: tonic::Request<$request>) -> Result<tonic::Response<$reply>, tonic::Status> {
+                let (caller, request) = self.guard.caller(request).await?;
+                Ok(tonic::Response::new($api::$method(self, caller, request).await?))
+            })+
+        }
+    };
+}
