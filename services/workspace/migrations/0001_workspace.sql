@@ -1,0 +1,161 @@
+-- The only clock that decisions read. Tests replace this function to steer time.
+CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT clock_timestamp()';
+
+-- What tells a directory from another at the same path.
+CREATE TYPE root_identity AS (boot_id text, device bigint, inode bigint, born_ns bigint);
+
+CREATE TABLE workspaces (
+    company_id uuid NOT NULL,
+    id         uuid NOT NULL,
+    name       text,
+    -- A real path that ends in a slash, so that a prefix is an ancestor.
+    directory  bytea UNIQUE,
+    epoch      bigint NOT NULL DEFAULT 0,
+    head       text,
+    -- The filesystem that the directory was on when it last had files.
+    device     bigint,
+    created_at timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, id),
+    UNIQUE (company_id, name),
+    CONSTRAINT stored_or_directory CHECK (num_nulls(name, directory) = 1)
+);
+
+CREATE TABLE holds (
+    company_id   uuid NOT NULL,
+    run_id       uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    task_id      text NOT NULL,
+    -- A row with no epoch is a tombstone: the hold was closed before it was taken.
+    epoch        bigint,
+    state        text NOT NULL CHECK (state IN ('open', 'closing', 'settled')),
+    outcome      text CHECK (outcome IN ('saved', 'unused')),
+    exported     text,
+    -- The owner token of the process that may be writing the directory.
+    copier       text,
+    added        bigint NOT NULL DEFAULT 0,
+    modified     bigint NOT NULL DEFAULT 0,
+    deleted      bigint NOT NULL DEFAULT 0,
+    conflicts    bigint NOT NULL DEFAULT 0,
+    omitted      bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (company_id, run_id),
+    UNIQUE (company_id, workspace_id, epoch),
+    CONSTRAINT a_settled_hold_has_an_outcome CHECK ((state = 'settled') = (outcome IS NOT NULL)),
+    CONSTRAINT a_tombstone_is_unused CHECK (epoch IS NOT NULL OR outcome = 'unused'),
+    CONSTRAINT saved_files_have_a_snapshot CHECK (outcome <> 'saved' OR exported IS NOT NULL),
+    CONSTRAINT a_copier_keeps_the_hold CHECK (copier IS NULL OR state = 'closing')
+);
+-- P1.
+CREATE UNIQUE INDEX one_hold_per_workspace ON holds (company_id, workspace_id) WHERE state <> 'settled';
+
+CREATE TABLE sandboxes (
+    company_id  uuid NOT NULL,
+    run_id      uuid NOT NULL,
+    keeper      text NOT NULL,
+    cgroup_path text,
+    cgroup_id   bigint,
+    -- Set when it is marked filled: the snapshot that it equalled, its own root, and the directory that was read.
+    base        text,
+    root        root_identity,
+    directory   root_identity,
+    -- 'kept' has files that could not be saved. 'spent' has none, and waits for removal.
+    state       text NOT NULL CHECK (state IN ('in_use', 'kept', 'spent', 'removed')),
+    PRIMARY KEY (company_id, run_id),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds,
+    CONSTRAINT a_cgroup_is_whole CHECK ((cgroup_path IS NULL) = (cgroup_id IS NULL)),
+    CONSTRAINT a_fill_is_whole CHECK ((base IS NULL) = (root IS NULL))
+);
+CREATE INDEX sandboxes_to_tend ON sandboxes (state) WHERE state IN ('in_use', 'spent');
+
+-- P2. A proof is never changed or withdrawn.
+CREATE TABLE stop_proofs (
+    company_id uuid NOT NULL,
+    run_id     uuid NOT NULL,
+    epoch      bigint,
+    -- The incarnation that it covers.
+    keeper     text,
+    proof      text NOT NULL CHECK (proof IN ('never_registered', 'pid_namespace_gone', 'cgroup_empty', 'machine_booted')),
+    proven_at  timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, run_id),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds,
+    CONSTRAINT a_proof_names_its_incarnation CHECK ((proof = 'never_registered') = (keeper IS NULL))
+);
+
+-- A row commits only after its data is durable.
+CREATE TABLE snapshots (
+    company_id   uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    position     bigint GENERATED ALWAYS AS IDENTITY,
+    id           text NOT NULL,
+    run_id       uuid NOT NULL,
+    origin       text NOT NULL CHECK (origin IN ('base', 'run', 'attachment')),
+    entries      bigint NOT NULL,
+    bytes        bigint NOT NULL,
+    packs        text[] NOT NULL,
+    created_at   timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, workspace_id, position),
+    FOREIGN KEY (company_id, workspace_id) REFERENCES workspaces
+);
+
+-- P3: what a run left that did not reach the workspace, and why.
+CREATE TABLE exceptions (
+    company_id uuid NOT NULL,
+    run_id     uuid NOT NULL,
+    position   bigint NOT NULL,
+    path       bytea NOT NULL,
+    kind       text NOT NULL CHECK (kind IN ('conflict', 'omitted')),
+    reason     text NOT NULL,
+    PRIMARY KEY (company_id, run_id, position),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds
+);
+
+CREATE TABLE attachments (
+    company_id   uuid NOT NULL,
+    id           uuid NOT NULL,
+    task_id      text NOT NULL,
+    run_id       uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    kind         text NOT NULL CHECK (kind IN ('conflict')),
+    snapshot_id  text NOT NULL,
+    entries      bigint NOT NULL,
+    bytes        bigint NOT NULL,
+    created_at   timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, id),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds
+);
+CREATE INDEX attachments_by_task ON attachments (company_id, task_id, id);
+CREATE INDEX attachments_by_run ON attachments (company_id, run_id);
+
+-- A cursor comes from this one row, whose lock is held until commit. So cursor order is commit order, which the order
+-- of a sequence is not.
+CREATE TABLE feed_head (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    cursor   bigint NOT NULL
+);
+INSERT INTO feed_head (cursor) VALUES (0);
+
+CREATE TABLE feed (
+    cursor     bigint PRIMARY KEY,
+    company_id uuid NOT NULL,
+    run_id     uuid NOT NULL
+);
+
+CREATE TABLE audit (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    company_id   uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    run_id       uuid,
+    change       text NOT NULL,
+    actor        text NOT NULL,
+    at           timestamptz NOT NULL DEFAULT clock()
+);
+
+CREATE TABLE receipts (
+    company_id  uuid NOT NULL,
+    caller      text NOT NULL,
+    request_id  uuid NOT NULL,
+    fingerprint bytea NOT NULL,
+    reply       bytea NOT NULL,
+    recorded_at timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, caller, request_id)
+);
+CREATE INDEX receipts_by_age ON receipts (recorded_at);

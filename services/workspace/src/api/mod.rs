@@ -1,0 +1,21 @@
+//! The gRPC handlers. Each checks its input, gets a permit, and only then reaches the work.
+
+mod holds;
+mod wire;
+mod workspaces;
+
+use std::sync::Arc;
+
+use belay_service::guard::{Guard, Guarded};
+use belay_service::wake::Wakes;
+
+use crate::store::Facts;
+use crate::work::Work;
+
+#[derive(Clone)]
+pub struct Api {
+    pub guard: Guard,
+    pub facts: Facts,
+    pub work: Guarded<Work>,
+    pub wakes: Arc<Wakes>,
+}

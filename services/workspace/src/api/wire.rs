@@ -1,0 +1,103 @@
+//! Between the service's types and the API's messages.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use belay_api::provider::incarnation::Provider;
+use belay_api::time::timestamp;
+use belay_api::{Refusal, provider, workspace as wire};
+use belay_contain::{Cgroup, Incarnation, Process};
+use belay_service::input;
+use belay_snapshot::{Omission, Progress};
+
+use crate::hold::{Hold, HoldKey};
+use crate::store::HoldRef;
+use crate::store::attachments::{Attachment, Exception};
+use crate::store::workspaces::Workspace;
+
+fn text(id: Option<impl ToString>) -> String {
+    id.map(|id| id.to_string()).unwrap_or_default()
+}
+
+pub fn bytes(path: &Path) -> Vec<u8> {
+    path.as_os_str().as_bytes().to_vec()
+}
+
+pub fn workspace(workspace: &Workspace) -> wire::Workspace {
+    wire::Workspace {
+        id: workspace.id.to_string(),
+        name: text(workspace.name.as_ref()),
+        directory: workspace.directory.as_deref().map(bytes).unwrap_or_default(),
+        head_snapshot_id: text(workspace.head),
+        epoch: workspace.epoch,
+        holder_run_id: text(workspace.holder),
+    }
+}
+
+pub fn hold(hold: &Hold) -> wire::Hold {
+    wire::Hold {
+        run_id: hold.key.run.to_string(),
+        task_id: hold.task.clone(),
+        workspace_id: hold.workspace.to_string(),
+        epoch: hold.epoch.unwrap_or_default(),
+        outcome: hold.outcome().map(Into::into).unwrap_or_default(),
+        proof: hold.proof.map(Into::into).unwrap_or_default(),
+        snapshot_id: text(hold.exported),
+        changes: hold.exported.map(|_| hold.changes),
+        attachment_ids: hold.attachments.iter().map(ToString::to_string).collect(),
+    }
+}
+
+pub fn progress(progress: &Progress) -> wire::Progress {
+    wire::Progress { entries: progress.entries(), bytes: progress.bytes() }
+}
+
+pub fn exception(exception: Exception) -> wire::Exception {
+    wire::Exception { path: exception.path, kind: exception.kind.into(), reason: exception.reason }
+}
+
+pub fn omission(omission: &Omission) -> wire::Exception {
+    wire::Exception {
+        path: bytes(&omission.path),
+        kind: wire::ExceptionKind::Omitted.into(),
+        reason: omission.reason.to_string(),
+    }
+}
+
+pub fn attachment(attachment: Attachment, exceptions: Vec<Exception>) -> wire::Attachment {
+    wire::Attachment {
+        id: attachment.id.to_string(),
+        task_id: attachment.task_id,
+        run_id: attachment.run_id.to_string(),
+        kind: attachment.kind.into(),
+        entries: attachment.entries.cast_unsigned(),
+        bytes: attachment.bytes.cast_unsigned(),
+        create_time: Some(timestamp(attachment.created_at)),
+        exceptions: exceptions.into_iter().map(exception).collect(),
+    }
+}
+
+pub fn parse_hold_ref(hold: Option<wire::HoldRef>) -> Result<HoldRef, Refusal> {
+    let hold = hold.unwrap_or_default();
+    Ok(HoldRef {
+        key: HoldKey {
+            company: input::uuid("hold.company_id", &hold.company_id)?,
+            run: input::uuid("hold.run_id", &hold.run_id)?,
+        },
+        workspace: input::uuid("hold.workspace_id", &hold.workspace_id)?,
+        task: input::id("hold.task_id", &hold.task_id)?,
+    })
+}
+
+pub fn parse_incarnation(incarnation: Option<provider::Incarnation>) -> Result<Incarnation, Refusal> {
+    let Some(Provider::Local(provider::LocalIncarnation { keeper: Some(keeper), cgroup })) =
+        incarnation.and_then(|it| it.provider)
+    else {
+        return Err(input::invalid("incarnation", "name a provider and its keeper"));
+    };
+    let provider::Process { machine, boot_id, pid_namespace, pid, start_time } = keeper;
+    Ok(Incarnation {
+        keeper: Process { machine, boot_id, pid_namespace, pid, start_time },
+        cgroup: cgroup.map(|provider::Cgroup { path, id }| Cgroup { path, id }),
+    })
+}

@@ -1,0 +1,100 @@
+//! The service's disks: where each thing lies under `data_dir`, and the blocking work on them.
+//!
+//! ```text
+//! objects/COMPANY/WORKSPACE/   the workspace's repository
+//! directories/WORKSPACE        the stat cache of a directory workspace
+//! sandboxes/RUN/files/         the sandbox
+//! sandboxes/RUN/scratch/       its launcher's own files
+//! sandboxes/RUN/stat-cache     its stat cache
+//! sandboxes/RUN/journal        its copy-back's journal
+//! ```
+
+mod directory;
+mod identity;
+mod sandbox;
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use belay_api::{Reason, Refusal};
+use belay_contain::Process;
+use belay_service::{CompanyId, Result, RunId, WorkspaceId};
+use belay_snapshot::{Limits, Repository, Store};
+use tokio::runtime::Handle;
+
+pub use self::identity::Identity;
+pub use self::sandbox::{Base, Export, Merged};
+use crate::Settings;
+
+pub struct Files {
+    data_dir: PathBuf,
+    roots: Vec<PathBuf>,
+    objects: Store,
+    limits: Limits,
+    runtime: Handle,
+    /// This process, which is the copier of every copy-back that it does.
+    pub process: Process,
+}
+
+impl Files {
+    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        ensure!(
+            !settings.data_dir.as_os_str().is_empty(),
+            "workspace.data_dir is not set: name a directory to keep files in"
+        );
+        let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot use {}", path.display()));
+        for name in ["sandboxes", "directories"] {
+            let path = settings.data_dir.join(name);
+            let create = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+            create.with_context(|| format!("cannot create {}", path.display()))?;
+        }
+        let data_dir = real(&settings.data_dir)?;
+        Ok(Self {
+            roots: settings.directory_roots.iter().map(|root| real(root)).collect::<anyhow::Result<_>>()?,
+            objects: Store::local(&data_dir.join("objects"))?,
+            limits: settings.limits(),
+            runtime: Handle::current(),
+            process: Process::current().context("cannot identify this process")?,
+            data_dir,
+        })
+    }
+
+    pub fn repository(&self, company: CompanyId, workspace: WorkspaceId) -> Repository {
+        self.objects.repository(&format!("{company}/{workspace}"), self.runtime.clone())
+    }
+
+    /// The sandbox itself.
+    pub fn sandbox_root(&self, run: RunId) -> PathBuf {
+        self.beside_sandbox(run).join("files")
+    }
+
+    pub fn scratch(&self, run: RunId) -> PathBuf {
+        self.beside_sandbox(run).join("scratch")
+    }
+
+    fn beside_sandbox(&self, run: RunId) -> PathBuf {
+        self.data_dir.join("sandboxes").join(run.to_string())
+    }
+
+    /// Runs blocking work on a thread of its own, inside the current span.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T> {
+        let (files, span) = (self.clone(), tracing::Span::current());
+        Ok(tokio::task::spawn_blocking(move || span.in_scope(|| work(&files)))
+            .await
+            .context("file work panicked")??)
+    }
+}
+
+/// A failure of the snapshot engine, by whether another try could work.
+pub fn storage(error: belay_snapshot::Error) -> Refusal {
+    failure(error.is_permanent(), error)
+}
+
+fn failure(permanent: bool, error: impl ToString) -> Refusal {
+    if permanent { Reason::SourceRefused } else { Reason::StorageFailed }.because(error.to_string())
+}

@@ -1,0 +1,179 @@
+//! Load and lock, decide, commit.
+//!
+//! A hold's row is the lock for its sandbox and its proof. A change commits with its audit line and, if recovery must
+//! hear of it, its place in the feed.
+
+pub mod attachments;
+pub mod feed;
+mod holds;
+mod rows;
+pub mod workspaces;
+
+use belay_api::Refusal;
+use belay_service::guard::Actor;
+use belay_service::receipt::Receipt;
+use belay_service::{CompanyId, Result, RunId, WorkspaceId};
+use belay_snapshot::Saved;
+use prost::Message;
+use sqlx::{PgConnection, PgPool, PgTransaction};
+
+pub use self::holds::{HoldRef, Taken};
+use crate::hold::{Hold, HoldKey};
+
+#[derive(Clone)]
+pub struct Store(pub PgPool);
+
+/// The only read that needs no permit: the fact that authority needs in order to give one.
+#[derive(Clone)]
+pub struct Facts(pub PgPool);
+
+impl Facts {
+    pub async fn workspace_of(&self, company: CompanyId, run: RunId) -> Result<WorkspaceId> {
+        let select = sqlx::query_scalar("SELECT workspace_id FROM holds WHERE company_id = $1 AND run_id = $2");
+        Ok(select
+            .bind(company)
+            .bind(run)
+            .fetch_optional(&self.0)
+            .await?
+            .ok_or_else(|| Refusal::not_found("run", run))?)
+    }
+}
+
+/// One hold under its lock.
+pub struct Locked {
+    pub transaction: PgTransaction<'static>,
+    pub hold: Hold,
+    before: Hold,
+}
+
+impl Locked {
+    async fn load(mut transaction: PgTransaction<'static>, key: HoldKey) -> Result<Self> {
+        // Its own statement, so that the read sees whatever the last holder of the lock committed to other tables.
+        let lock = sqlx::query("SELECT FROM holds WHERE company_id = $1 AND run_id = $2 FOR NO KEY UPDATE");
+        lock.bind(key.company).bind(key.run).execute(&mut *transaction).await?;
+        let hold = rows::read(&mut transaction, key).await?;
+        Ok(Self { transaction, before: hold.clone(), hold })
+    }
+
+    pub async fn commit(mut self, actor: &Actor) -> Result<Hold> {
+        let (before, hold) = (&self.before, &self.hold);
+        if hold != before {
+            rows::write(&mut self.transaction, before, hold).await?;
+            audit(&mut self.transaction, actor, hold.workspace, Some(hold.key.run), change_name(before, hold)).await?;
+        }
+        if (hold.proof, hold.outcome()) != (before.proof, before.outcome()) {
+            feed::append(&mut self.transaction, hold.key).await?;
+        }
+        self.transaction.commit().await?;
+        Ok(self.hold)
+    }
+}
+
+impl Store {
+    pub async fn hold(&self, key: HoldKey) -> Result<Hold> {
+        rows::read(&mut *self.0.acquire().await?, key).await
+    }
+
+    pub async fn lock(&self, key: HoldKey) -> Result<Locked> {
+        Locked::load(self.0.begin().await?, key).await
+    }
+
+    /// Runs one rule on a hold, and returns the hold as it was committed.
+    pub async fn change(
+        &self,
+        actor: &Actor,
+        key: HoldKey,
+        rule: impl FnOnce(&mut Hold) -> Result<(), Refusal>,
+    ) -> Result<Hold> {
+        let mut locked = self.lock(key).await?;
+        rule(&mut locked.hold)?;
+        locked.commit(actor).await
+    }
+
+    pub async fn replay<R: Message + Default>(&self, receipt: &Receipt) -> Result<Option<R>> {
+        receipt.replay(&mut *self.0.acquire().await?).await
+    }
+
+    /// Records the reply of a call whose work is safe to repeat, unless a twin has recorded one.
+    pub async fn first_reply<R: Message + Default>(&self, receipt: &Receipt, reply: R) -> Result<R> {
+        let mut connection = self.0.acquire().await?;
+        if let Some(first) = receipt.replay(&mut connection).await? {
+            return Ok(first);
+        }
+        receipt.record(&mut connection, &reply).await?;
+        Ok(reply)
+    }
+
+    pub async fn holds_with_sandboxes_to_tend(&self) -> Result<Vec<Hold>> {
+        let mut connection = self.0.acquire().await?;
+        let keys: Vec<HoldKey> =
+            sqlx::query_as("SELECT company_id, run_id FROM sandboxes WHERE state IN ('in_use', 'spent')")
+                .fetch_all(&mut *connection)
+                .await?;
+        let mut holds = Vec::with_capacity(keys.len());
+        for key in keys {
+            holds.push(rows::read(&mut connection, key).await?);
+        }
+        Ok(holds)
+    }
+}
+
+/// The most important thing that changed, for the audit trail.
+fn change_name(before: &Hold, after: &Hold) -> &'static str {
+    let changes = [
+        (before.outcome() != after.outcome(), "hold_settled"),
+        (before.proof != after.proof, "stop_proven"),
+        (before.copier() != after.copier() && after.copier().is_some(), "copier_started"),
+        (before.copier() != after.copier(), "copier_ended"),
+        (before.state != after.state, "hold_closed"),
+        (before.exported != after.exported, "sandbox_exported"),
+        (before.filled() != after.filled(), "sandbox_filled"),
+        (before.sandbox.is_none(), "sandbox_registered"),
+    ];
+    changes.into_iter().find(|(changed, _)| *changed).map_or("sandbox_removed", |(_, name)| name)
+}
+
+async fn audit(
+    transaction: &mut PgConnection,
+    actor: &Actor,
+    workspace: WorkspaceId,
+    run: Option<RunId>,
+    change: &str,
+) -> Result<()> {
+    let insert =
+        sqlx::query("INSERT INTO audit (company_id, workspace_id, run_id, change, actor) VALUES ($1, $2, $3, $4, $5)");
+    insert.bind(actor.company).bind(workspace).bind(run).bind(change).bind(&actor.id).execute(transaction).await?;
+    Ok(())
+}
+
+/// Why a snapshot was made.
+#[derive(Clone, Copy, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+enum Origin {
+    Base,
+    Run,
+    Attachment,
+}
+
+async fn record_snapshot(transaction: &mut PgConnection, hold: &Hold, origin: Origin, saved: &Saved) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO snapshots (company_id, workspace_id, run_id, origin, id, entries, bytes, packs)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+    )
+    .bind(hold.key.company)
+    .bind(hold.workspace)
+    .bind(hold.key.run)
+    .bind(origin)
+    .bind(saved.id.to_string())
+    .bind(saved.entries.cast_signed())
+    .bind(saved.bytes.cast_signed())
+    .bind(saved.packs.iter().map(ToString::to_string).collect::<Vec<_>>())
+    .execute(transaction)
+    .await?;
+    Ok(())
+}
+
+/// Reads a value that was stored as text.
+fn parse<T: std::str::FromStr>(stored: &str) -> Result<T> {
+    Ok(stored.parse().map_err(|_| anyhow::anyhow!("the database holds {stored:?}, which is malformed"))?)
+}
