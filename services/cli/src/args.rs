@@ -1,0 +1,157 @@
+//! The command line. Names, flags and exit codes are fixed, because scripts are written against them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay_contain::Preference;
+use belay_service::setting::LONGEST;
+use clap::error::ErrorKind;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::Exit;
+use crate::output::say;
+
+/// Proves that a run stopped, saves its files, and continues its task once.
+#[derive(Parser)]
+#[command(name = "belay", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command in a sandbox, save its files however it ends, and continue it if it fails
+    #[command(
+        after_help = "Exit codes: 0 done and saved; 1 not done; 2 wrong usage; 3 done, with conflicts attached; \
+        130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'"
+    )]
+    Run(RunArguments),
+    /// Show recent tasks, or one task in full
+    Status {
+        task: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List or unpack the files that were kept on a task and not applied to its workspace
+    Attachments {
+        task: String,
+        /// Unpack them: the newest into DIR if that is empty, and any other into DIR/ID
+        #[arg(long, value_name = "DIR")]
+        extract: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check PostgreSQL, containment and the store on this machine
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run the local stack in the foreground
+    Dev {
+        /// Stop the local stack, PostgreSQL included
+        #[arg(long)]
+        stop: bool,
+        /// How other commands start the stack.
+        #[arg(long, hide = true, conflicts_with = "stop")]
+        background: bool,
+    },
+    /// Run one service, for production
+    Serve {
+        service: Service,
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Create each service's role and schema, and apply its migrations
+    Migrate {
+        /// Only this service's
+        service: Option<Service>,
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Create the signing key, the service identities, a company, its owner and its platform credential
+    Bootstrap {
+        /// The company's name
+        #[arg(long, value_name = "NAME")]
+        company: String,
+        /// Where to write recovery.token, workspace.token, owner.token and platform.token
+        #[arg(long, value_name = "DIR")]
+        tokens_dir: PathBuf,
+        #[command(flatten)]
+        config: Config,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Service {
+    Authority,
+    Recovery,
+    Workspace,
+}
+
+#[derive(Args)]
+pub struct Config {
+    /// A TOML file of settings. BELAY_* variables override it
+    #[arg(long = "config", value_name = "FILE", env = "BELAY_CONFIG")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    /// The directory to work on
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// Name the task. With the name of an existing one, take up its continuation
+    #[arg(long, value_name = "NAME", value_parser = task_name)]
+    pub task: Option<String>,
+    /// How many runs to allow, the first included
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub attempts: u32,
+    /// The wait before continuing a failed run
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = delay)]
+    pub retry_delay: Duration,
+    /// Stop a run that takes longer, and count it as a failure
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    /// Run this in place of COMMAND on continuations
+    #[arg(long, value_name = "SHELL COMMAND")]
+    pub resume: Option<OsString>,
+    /// Run this in the sandbox after COMMAND exits 0. Its failure is the run's
+    #[arg(long, value_name = "SHELL COMMAND")]
+    pub check: Option<OsString>,
+    /// What holds the run's processes: auto, pid-namespace or cgroup
+    #[arg(long, value_name = "KIND", default_value_t, env = "BELAY_CONTAINMENT")]
+    pub containment: Preference,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+fn task_name(name: &str) -> Result<String, String> {
+    belay_service::input::id("a task's name", name).map_err(|refusal| refusal.message)
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
+    duration.ok_or_else(|| "give a number and a unit, such as 500ms, 30s or 2h, up to 10 years".into())
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    Some(delay(text)?).filter(|limit| !limit.is_zero()).ok_or_else(|| "leave it out for no limit".into())
+}
+
+/// Prints help as it is, and a mistake as one line.
+pub fn exit_with(error: &clap::Error) -> ! {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let said = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let said: Vec<_> = said.map(str::trim).filter(|line| !line.is_empty()).collect();
+    say!("{} (see --help)", said.join(" ").trim_start_matches("error: "));
+    std::process::exit(Exit::Usage as i32)
+}

@@ -1,0 +1,96 @@
+//! `belay doctor`: tries each thing that `belay run` needs from this machine, and names the fix for each that fails.
+
+use anyhow::{Context, ensure};
+use belay_contain::{Container, Preference};
+use belay_snapshot::{Limits, Options, Progress, Root, Store};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::Exit;
+use crate::output::{show, show_json};
+use crate::session::Session;
+use crate::stack::Home;
+use crate::stack::settings::Settings;
+
+enum Finding {
+    Ok(String),
+    Warning(String),
+}
+
+pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
+    let checks = [
+        ("postgresql", postgres()),
+        ("containment", containment().await),
+        ("store", store().await),
+        ("stack", stack().await),
+    ];
+    let healthy = checks.iter().all(|(_, finding)| finding.is_ok());
+    let rows = checks.map(|(name, finding)| match finding {
+        Ok(Finding::Ok(detail)) => (name, "ok", detail),
+        Ok(Finding::Warning(detail)) => (name, "warning", detail),
+        Err(error) => (name, "failed", format!("{error:#}")),
+    });
+    if json {
+        let checks = rows.map(|(name, result, detail)| json!({ "name": name, "result": result, "detail": detail }));
+        show_json(&json!({ "ok": healthy, "checks": checks }));
+    } else {
+        rows.iter().for_each(|(name, result, detail)| show!("{result:<8}{name:<13}{detail}"));
+    }
+    Ok(if healthy { Exit::Done } else { Exit::NotDone })
+}
+
+fn postgres() -> anyhow::Result<Finding> {
+    let installation = belay_postgres::Installation::find()?;
+    Ok(Finding::Ok(format!("version {} in {}", installation.version(), installation.bin().display())))
+}
+
+async fn containment() -> anyhow::Result<Finding> {
+    let container = Container::create(Preference::Auto).await?;
+    let kind = if container.incarnation().cgroup.is_some() { "a cgroup" } else { "a PID namespace" };
+    Ok(if container.can_mount() {
+        Finding::Ok(format!("{kind}, with the sandbox mounted at the directory's own path"))
+    } else {
+        Finding::Warning(format!(
+            "{kind}, but no mounts, so absolute paths reach the real directory: allow user namespaces"
+        ))
+    })
+}
+
+/// Saves a file and fills it back, on the disk that the real store is on.
+async fn store() -> anyhow::Result<Finding> {
+    let home = Home::open()?;
+    let settings = Settings::read(&home)?.workspace;
+    let runtime = tokio::runtime::Handle::current();
+    let round_trip = move || {
+        let directory = &settings.data_dir;
+        let scratch = std::fs::create_dir_all(directory).and_then(|()| tempfile::tempdir_in(directory));
+        let scratch =
+            scratch.with_context(|| format!("cannot write in {directory:?}; free some space, or move BELAY_HOME"))?;
+        let [store, source, copy] = ["store", "source", "copy"].map(|name| scratch.path().join(name));
+        std::fs::create_dir(&source)
+            .and(std::fs::create_dir(&copy))
+            .and(std::fs::write(source.join("probe"), "probe"))?;
+
+        let limits = Limits { free_space_floor: settings.free_space_floor, ..Limits::default() };
+        let options = Options { limits, stat_cache: None, progress: &Progress::default() };
+        let repository = Store::local(&store)?.repository("doctor", runtime);
+        let saved = repository.save(&Root::open(&source)?, &options)?;
+        let filled = repository.fill(saved.id, &Root::open(&copy)?, &options);
+        filled.context("free some space, or lower workspace.free_space_floor")?;
+        ensure!(
+            std::fs::read(copy.join("probe"))? == b"probe",
+            "{directory:?} does not return what was written: move BELAY_HOME"
+        );
+
+        let disk = rustix::fs::statvfs(directory)?;
+        Ok(Finding::Ok(format!("{}, with {} free", directory.display(), HumanBytes(disk.f_bavail * disk.f_frsize))))
+    };
+    tokio::task::spawn_blocking(round_trip).await?
+}
+
+async fn stack() -> anyhow::Result<Finding> {
+    let session = Session::open().await?;
+    let request = belay_api::recovery::ListTasksRequest { page_size: 1, ..Default::default() };
+    session.call(request, async |request| session.as_person().list_tasks(request).await).await?;
+    Ok(Finding::Ok(if Session::is_local() { "the local stack answers" } else { "BELAY_ADDRESS answers" }.into()))
+}

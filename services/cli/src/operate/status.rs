@@ -1,0 +1,92 @@
+//! `belay status`.
+
+use belay_api::recovery::*;
+
+use super::show_table;
+use crate::output::{self, quoted, relative, show, words};
+use crate::run::narrate;
+use crate::session::Session;
+
+const TITLE_WIDTH: usize = 60;
+
+pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
+    let session = Session::open().await?;
+    let Some(task_id) = task else { return list(&session, json).await };
+    let reply =
+        session.call(GetTaskRequest { task_id }, async |request| session.as_person().get_task(request).await).await?;
+    let task = reply.task.unwrap_or_default();
+    if json {
+        output::show_json(&output::json(&task)?);
+    } else {
+        show_table(details(&task).into_iter().map(|(label, text)| [label.to_owned(), text]));
+    }
+    Ok(())
+}
+
+async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
+    let page = session
+        .call(ListTasksRequest::default(), async |request| session.as_person().list_tasks(request).await)
+        .await?;
+    if json {
+        output::show_json(&output::json(&page)?);
+    } else if page.tasks.is_empty() {
+        show!("No tasks yet. Start one with `belay run -- COMMAND`.");
+    } else {
+        let rows = page.tasks.iter().map(|task| {
+            let title = task.facts.iter().flat_map(|facts| facts.title.chars()).take(TITLE_WIDTH).collect();
+            let started = task.latest_run.as_ref().and_then(|run| run.start_time).map(relative).unwrap_or_default();
+            [task.id.clone(), state(task), started, title]
+        });
+        show_table([["TASK", "STATE", "LAST RUN", "TITLE"].map(String::from)].into_iter().chain(rows));
+        if !page.next_page_token.is_empty() {
+            show!("These are the newest {}.", page.tasks.len());
+        }
+    }
+    Ok(())
+}
+
+/// The one phrase that says most about a task.
+fn state(task: &Task) -> String {
+    let status = task.facts.as_ref().map(|facts| facts.status()).unwrap_or_default();
+    let run = task.latest_run.as_ref();
+    let save = run.and_then(|run| run.save.as_ref()).filter(|save| save.state() != SaveState::Complete);
+    match &task.continuation {
+        _ if run.is_some_and(|run| run.state() == RunState::Running) => "running".into(),
+        _ if save.is_some_and(|save| !save.failure.is_empty()) => "not saved".into(),
+        _ if save.is_some() => "saving".into(),
+        Some(continuation) if continuation.wait.is_some() => "waiting".into(),
+        Some(_) => "ready to continue".into(),
+        None if task.stopped && status != TaskStatus::Done => "stopped".into(),
+        None => words(status.as_str_name(), "TASK_STATUS_"),
+    }
+}
+
+fn details(task: &Task) -> Vec<(&'static str, String)> {
+    let facts = task.facts.clone().unwrap_or_default();
+    let mut lines = vec![("task", task.id.clone()), ("title", facts.title), ("state", state(task))];
+    if let Some(run) = &task.latest_run {
+        let when = |time: Option<_>| time.map(relative).unwrap_or_default();
+        lines.push(("run", format!("{}, attempt {}, started {}", run.id, run.attempt, when(run.start_time))));
+        if run.ending() != Ending::Unspecified {
+            lines.push(("ended", format!("{}: {}", when(run.end_time), run.text)));
+        }
+        if let Some(save) = &run.save {
+            lines.push(("files", format!("{} ({})", narrate::save(save), narrate::proof(save.proof()))));
+            if !save.attachment_ids.is_empty() {
+                lines.push(("attached", format!("see `belay attachments {}`", quoted(&task.id))));
+            }
+        }
+    }
+    for action in &task.actions {
+        let (kind, owner) =
+            (words(action.kind().as_str_name(), "ACTION_KIND_"), words(action.owner().as_str_name(), "OWNER_"));
+        lines.push(("action", format!("{kind}, owned by the {owner}: {}. {}", action.evidence, action.next_step)));
+    }
+    if let Some(continuation) = &task.continuation {
+        let offered =
+            || format!("offered; `belay run --task {} -- COMMAND` or the platform starts it", quoted(&task.id));
+        let next = continuation.wait.as_ref().map_or_else(offered, narrate::wait);
+        lines.push(("next", format!("attempt {}: {next}", continuation.attempt)));
+    }
+    lines
+}

@@ -1,0 +1,115 @@
+//! Running the command and its check in a container, and what their exits mean.
+
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use belay_api::recovery::finish_run_request::Report;
+use belay_api::recovery::{Ending, NextStep, RunFailure, RunResult, Started};
+use belay_contain::{Container, Exit, SpawnError};
+use tokio::time::Instant;
+
+use super::Platform;
+
+/// How long a command gets to end by itself after a Stop or its timeout. A further signal cuts that short.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub enum Outcome {
+    Report(Report),
+    Interrupted,
+}
+
+pub fn failure(ending: Ending, text: String) -> Outcome {
+    Outcome::Report(Report::Failure(RunFailure { ending: ending.into(), text, retry_after: None }))
+}
+
+fn shell(script: &OsStr) -> Vec<OsString> {
+    vec!["/bin/sh".into(), "-c".into(), script.into()]
+}
+
+impl Platform {
+    pub(super) async fn execute(
+        &self,
+        started: &Started,
+        container: &mut Container,
+        environment: &[(OsString, OsString)],
+    ) -> Outcome {
+        let arguments = &self.arguments;
+        let continues =
+            started.continuation.as_ref().is_some_and(|continuation| !continuation.source_run_id.is_empty());
+        let command =
+            arguments.resume.as_deref().filter(|_| continues).map_or_else(|| arguments.command.clone(), shell);
+        let steps = [("the command", Some(command)), ("the check", arguments.check.as_deref().map(shell))];
+
+        let deadline = arguments.timeout.map(|timeout| Instant::now() + timeout);
+        for (name, command) in steps {
+            let Some(command) = command else { continue };
+            if let Err(outcome) = self.step(name, &command, container, environment, deadline).await {
+                return outcome;
+            }
+        }
+        Outcome::Report(Report::Result(RunResult {
+            next_step: NextStep::Done.into(),
+            text: "the command succeeded".into(),
+        }))
+    }
+
+    async fn step(
+        &self,
+        name: &str,
+        command: &[OsString],
+        container: &mut Container,
+        environment: &[(OsString, OsString)],
+        deadline: Option<Instant>,
+    ) -> Result<(), Outcome> {
+        container.spawn(command, environment).await.map_err(|error| match error {
+            SpawnError::CannotStart(cause) => {
+                let program = command.first().cloned().unwrap_or_default();
+                failure(
+                    Ending::Configuration,
+                    format!("cannot start {program:?}: {cause}; check its name, PATH and permissions"),
+                )
+            }
+            SpawnError::Container(cause) => failure(Ending::Transient, cause.to_string()),
+        })?;
+        let timeout = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        let exit = tokio::select! {
+            exit = container.wait() => Some(exit),
+            () = self.signals.reach(1) => {
+                self.wind_down(container, self.signals.to_forward()).await;
+                return Err(Outcome::Interrupted);
+            }
+            () = timeout => {
+                self.wind_down(container, Some(libc::SIGTERM)).await;
+                None
+            }
+        };
+        let (ending, how) = match exit {
+            _ if self.signals.count() > 0 => return Err(Outcome::Interrupted),
+            Some(Exit::Code(0)) => return Ok(()),
+            Some(Exit::Code(code)) => (Ending::Unclassified, format!("exited with {code}")),
+            Some(Exit::Signal(signal)) => (Ending::Unclassified, format!("was killed by signal {signal}")),
+            Some(Exit::ContainerGone) => (Ending::Unclassified, "was killed with its container".into()),
+            None => (Ending::TimeLimit, "passed its --timeout".into()),
+        };
+        Err(failure(ending, format!("{name} {how}")))
+    }
+
+    /// Gives the command a moment to end. Whatever is left is killed with the container.
+    async fn wind_down(&self, container: &mut Container, signal: Option<i32>) {
+        let further = self.signals.count() + 1;
+        if let Some(signal) = signal
+            && container.signal(signal).await.is_err()
+        {
+            return;
+        }
+        tokio::select! {
+            _ = tokio::time::timeout(GRACE, container.wait()) => {}
+            () = self.signals.reach(further) => {}
+        }
+    }
+}

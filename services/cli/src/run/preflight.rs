@@ -1,0 +1,45 @@
+//! What is checked before anything is created, so that a mistake leaves no trace.
+
+use std::path::{Path, PathBuf};
+
+use belay_contain::{Container, Preference};
+
+use crate::Usage;
+use crate::output::say;
+use crate::session::{Session, variable};
+use crate::stack::Home;
+
+/// The real path of a directory that can be worked on.
+pub fn directory(named: &Path) -> Result<PathBuf, Usage> {
+    let unusable = |error| Usage(format!("cannot read the directory {named:?}: {error}; name another with --dir"));
+    let directory = named.canonicalize().map_err(unusable)?;
+    // Listing it needs read permission, and the dot needs search permission.
+    std::fs::read_dir(directory.join(".")).map_err(unusable)?;
+    if !Session::is_local() {
+        return Ok(directory);
+    }
+    let home = Home::locate()?;
+    if variable("BELAY_CONTEXT").is_some_and(|context| Path::new(&context).starts_with(&home)) {
+        return Err(Usage("this is already inside a run: run the command itself, or set another BELAY_HOME".into()));
+    }
+    if home.starts_with(&directory) {
+        return Err(Usage(format!(
+            "Belay's home {home:?} is inside {directory:?}: set BELAY_HOME to a directory outside it"
+        )));
+    }
+    if directory.starts_with(&home) {
+        return Err(Usage(format!("{directory:?} is inside Belay's home {home:?}: name another with --dir")));
+    }
+    Ok(directory)
+}
+
+/// The first run's container. Without one no stop could be proven, so nothing starts.
+pub async fn container(preference: Preference, directory: &Path) -> anyhow::Result<Container> {
+    let container = Container::create(preference).await?;
+    if !container.can_mount() {
+        say!(
+            "warning: this kernel forbids mounts, so the command runs at its sandbox's own path, and absolute paths reach the real {directory:?}"
+        );
+    }
+    Ok(container)
+}

@@ -1,0 +1,145 @@
+//! Waiting while Belay proves a run's stop and saves its files, and saying how that goes.
+
+use std::time::Duration;
+
+use belay_api::recovery::{GetRunRequest, Run, RunState, SaveState, Task};
+use belay_api::workspace::{GetHoldRequest, GetHoldResponse, HoldOutcome};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish};
+
+use super::{Platform, narrate};
+use crate::Exit;
+use crate::output::{quoted, say};
+
+/// Work that takes less than this shows no progress.
+const LONG: Duration = Duration::from_millis(700);
+const REFRESH: Duration = Duration::from_millis(200);
+
+impl Platform {
+    /// Waits for this call's own run. A signal meanwhile is a Stop, and a further one leaves the save to the stack.
+    pub(super) async fn settle(&mut self, run: &Run) -> anyhow::Result<Result<(Run, Task), Exit>> {
+        let signals = async {
+            self.signals.reach(1).await;
+            let further = self.signals.count() + 1;
+            self.stop(Some(run)).await?;
+            self.signals.reach(further).await;
+            anyhow::Ok(())
+        };
+        let settled = tokio::select! {
+            settled = self.await_save(run) => settled?,
+            left = signals => {
+                left?;
+                say!("the save goes on in the background: see `belay status {}`", quoted(&self.task));
+                return Ok(Err(Exit::Stopped));
+            }
+        };
+        Ok(self.report(&settled.0).await?.map_or(Ok(settled), Err))
+    }
+
+    /// Waits for a run that an earlier call started. It is not this call's to stop.
+    pub(super) async fn await_earlier_run(&mut self, run: &Run) -> anyhow::Result<Option<Exit>> {
+        if run.state() == RunState::Running {
+            say!("waiting for the live run of task {}", quoted(&self.task));
+        }
+        let (run, _) = tokio::select! {
+            settled = self.await_save(run) => settled?,
+            () = self.signals.reach(1) => return Ok(Some(Exit::Stopped)),
+        };
+        self.report(&run).await
+    }
+
+    /// Returns when the save is complete, or has no next step.
+    async fn await_save(&self, run: &Run) -> anyhow::Result<(Run, Task)> {
+        let mut said = 0;
+        let watch = self.session.watch(&self.task, |task| {
+            let Some(save) = task.latest_run.as_ref().filter(|latest| latest.id == run.id).map(|latest| &latest.save)
+            else {
+                return Some(task);
+            };
+            let save = save.as_ref()?;
+            if save.due_time.is_some() && !save.failure.is_empty() && save.attempts_used != said {
+                said = save.attempts_used;
+                say!("{}", narrate::save(save));
+            }
+            matches!(save.state(), SaveState::Complete | SaveState::Exhausted).then_some(task)
+        });
+        let task = self.with_progress("saving", run, watch).await?;
+        if let Some(latest) = task.latest_run.clone().filter(|latest| latest.id == run.id) {
+            return Ok((latest, task));
+        }
+        let request = GetRunRequest { run_id: run.id.clone() };
+        let reply =
+            self.session.call(request, async |request| self.session.as_platform().get_run(request).await).await?;
+        Ok((reply.run.unwrap_or_default(), task))
+    }
+
+    /// Says how the run stopped and what was saved. If nothing was, this call ends here.
+    async fn report(&mut self, run: &Run) -> anyhow::Result<Option<Exit>> {
+        let save = run.save.clone().unwrap_or_default();
+        if narrate::never_ran(run) {
+            return Ok(None);
+        }
+        say!("stopped: {} ({})", run.text, narrate::proof(save.proof()));
+        say!("{}", narrate::save(&save));
+        if save.state() != SaveState::Complete {
+            say!("the run's files are kept in its sandbox: see `belay status {}`", quoted(&self.task));
+            return Ok(Some(Exit::NotDone));
+        }
+        let changes = save.changes.unwrap_or_default();
+        if save.outcome() == HoldOutcome::Saved && changes.conflicts + changes.omitted > 0 {
+            self.name_exceptions(run).await?;
+        }
+        if !save.attachment_ids.is_empty() {
+            say!("get the run's versions with `belay attachments {} --extract DIR`", quoted(&self.task));
+        }
+        self.conflicts |= changes.conflicts > 0;
+        Ok(None)
+    }
+
+    async fn name_exceptions(&self, run: &Run) -> anyhow::Result<()> {
+        let mut page_token = String::new();
+        loop {
+            let page = self.hold(run, page_token).await?;
+            page.exceptions.iter().for_each(|exception| say!("{}", narrate::exception(exception)));
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn hold(&self, run: &Run, page_token: String) -> anyhow::Result<GetHoldResponse> {
+        let request = GetHoldRequest { run_id: run.id.clone(), page_size: 0, page_token };
+        self.session.call(request, async |request| self.session.workspace(None).get_hold(request).await).await
+    }
+
+    /// Shows the hold's progress on a terminal while `work` takes long.
+    pub(super) async fn with_progress<T>(&self, doing: &str, run: &Run, work: impl Future<Output = T>) -> T {
+        let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        let show = async {
+            tokio::time::sleep(LONG).await;
+            loop {
+                match self.hold(run, String::new()).await.ok().and_then(|hold| hold.progress) {
+                    Some(done) => {
+                        bar.set_message(format!(
+                            "belay: {doing}: {} entries, {}",
+                            HumanCount(done.entries),
+                            HumanBytes(done.bytes)
+                        ));
+                        bar.tick();
+                    }
+                    None if !bar.message().is_empty() => {
+                        bar.finish_and_clear();
+                        bar.reset();
+                        bar.set_message("");
+                    }
+                    None => {}
+                }
+                tokio::time::sleep(REFRESH).await;
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = show, if !bar.is_hidden() => never,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! SIGINT and SIGTERM, which are an operator's Stop.
+
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+
+use tokio::sync::watch;
+
+use crate::serve::Termination;
+
+static COUNT: AtomicU32 = AtomicU32::new(0);
+static TO_FORWARD: AtomicI32 = AtomicI32::new(0);
+
+pub struct Signals(watch::Receiver<()>);
+
+impl Signals {
+    pub fn listen() -> std::io::Result<Self> {
+        // Counted in the handler itself: a command that dies of the same Ctrl-C may be reaped before Tokio's own
+        // notice of the signal arrives, and must not look like a failure.
+        for signal in [libc::SIGINT, libc::SIGTERM] {
+            let record = move |info: &libc::siginfo_t| {
+                TO_FORWARD.store(if info.si_code == libc::SI_KERNEL { 0 } else { signal }, SeqCst);
+                COUNT.fetch_add(1, SeqCst);
+            };
+            // SAFETY: the handler only writes atomics.
+            unsafe { signal_hook_registry::register_sigaction(signal, record) }?;
+        }
+        let (mut termination, (notice, notices)) = (Termination::listen()?, watch::channel(()));
+        tokio::spawn(async move {
+            loop {
+                termination.received().await;
+                notice.send_replace(());
+            }
+        });
+        Ok(Self(notices))
+    }
+
+    pub fn count(&self) -> u32 {
+        COUNT.load(SeqCst)
+    }
+
+    /// The last signal, unless it came from the terminal and so reached the command already.
+    pub fn to_forward(&self) -> Option<i32> {
+        Some(TO_FORWARD.load(SeqCst)).filter(|signal| *signal != 0)
+    }
+
+    /// Returns once this many signals have come.
+    pub async fn reach(&self, count: u32) {
+        // The sender lives as long as the runtime does.
+        let _ = self.0.clone().wait_for(|()| self.count() >= count).await;
+    }
+}

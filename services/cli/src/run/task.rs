@@ -1,0 +1,178 @@
+//! The task of a `belay run`: mirroring it, taking up one that exists, and waiting for its turn.
+
+use std::os::unix::ffi::OsStrExt;
+
+use belay_api::Reason;
+use belay_api::recovery::start_run_response::Outcome;
+use belay_api::recovery::*;
+use belay_api::time::duration;
+use belay_api::workspace::{CreateWorkspaceRequest, GetWorkspaceRequest, create_workspace_request};
+use belay_client::request_id;
+use belay_service::input::cut_to_fit;
+
+use super::{Platform, narrate};
+use crate::output::{self, quoted, say};
+use crate::session::reason;
+use crate::{Exit, Usage};
+
+const AGENT: &str = "belay-run";
+/// No worker claims this pool, so a continuation waits for the next `belay run --task`.
+const POOL: &str = "belay-run";
+
+impl Platform {
+    pub(super) async fn bind_directory(&self) -> anyhow::Result<String> {
+        let kind = create_workspace_request::Kind::Directory(self.directory.as_os_str().as_bytes().to_vec());
+        let request = CreateWorkspaceRequest { request_id: request_id(), kind: Some(kind) };
+        let reply =
+            self.session.call(request, async |request| self.session.workspace(None).create_workspace(request).await);
+        Ok(reply.await?.workspace.unwrap_or_default().id)
+    }
+
+    /// Leaves the task ready for `StartRun`, or says why this call ends here.
+    pub(super) async fn take_up_task(&mut self, workspace: &str) -> anyhow::Result<Option<Exit>> {
+        let mut reported = None;
+        loop {
+            let existing = self.existing_task().await?;
+            if let Some(task) = &existing {
+                self.check_same_directory(task, workspace).await?;
+                let run = task.latest_run.as_ref().filter(|run| reported.as_ref() != Some(&run.id));
+                if let Some(run) = run.filter(|run| task.continuation.is_some() || !narrate::is_settled(run)) {
+                    if let Some(exit) = self.await_earlier_run(run).await? {
+                        return Ok(Some(exit));
+                    }
+                    reported = Some(run.id.clone());
+                    continue;
+                }
+            }
+            match self.mirror(existing, workspace).await {
+                // Another call with the same --task got in between.
+                Err(error) if matches!(reason(&error), Some(Reason::VersionConflict | Reason::RunLive)) => {}
+                other => return other.map(|()| None),
+            }
+        }
+    }
+
+    async fn existing_task(&self) -> anyhow::Result<Option<Task>> {
+        let request = GetTaskRequest { task_id: self.task.clone() };
+        match self.session.call(request, async |request| self.session.as_platform().get_task(request).await).await {
+            Ok(reply) => Ok(reply.task),
+            Err(error) if reason(&error) == Some(Reason::NotFound) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Unfinished work belongs to the directory that has its files.
+    async fn check_same_directory(&self, task: &Task, workspace: &str) -> anyhow::Result<()> {
+        let theirs = task.facts.clone().unwrap_or_default().workspace_id;
+        let unfinished =
+            task.continuation.is_some() || task.latest_run.as_ref().is_some_and(|run| !narrate::is_settled(run));
+        if theirs == workspace || theirs.is_empty() || !unfinished {
+            return Ok(());
+        }
+        let request = GetWorkspaceRequest { workspace_id: theirs, ..Default::default() };
+        let reply = self
+            .session
+            .call(request, async |request| self.session.workspace(None).get_workspace(request).await)
+            .await?;
+        let directory = output::path(&reply.workspace.unwrap_or_default().directory);
+        Err(Usage(format!(
+            "task {} is unfinished in {directory:?}: give that as --dir, or use another --task",
+            quoted(&self.task)
+        ))
+        .into())
+    }
+
+    /// Puts the task's facts. If it exists and no continuation is owed, this call is a person's new instruction.
+    async fn mirror(&self, existing: Option<Task>, workspace: &str) -> anyhow::Result<()> {
+        let arguments = &self.arguments;
+        let words: Vec<_> = arguments.command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
+        let facts = TaskFacts {
+            title: cut_to_fit(&words.join(" ")),
+            agent_id: AGENT.into(),
+            workspace_id: workspace.into(),
+            pool: POOL.into(),
+            retry_policy: Some(RetryPolicy {
+                continuations: Some(arguments.attempts - 1),
+                delay: Some(duration(arguments.retry_delay)),
+            }),
+            // --timeout is kept here, where it can count from the command's start and give it time to end.
+            time_limit: Some(Default::default()),
+            ..Default::default()
+        };
+        let paths =
+            ["title", "agent_id", "workspace_id", "pool", "retry_policy", "time_limit"].map(String::from).into();
+        let request = PutTaskRequest {
+            request_id: request_id(),
+            task_id: self.task.clone(),
+            facts: Some(facts),
+            update_mask: Some(prost_types::FieldMask { paths }),
+            expected_version: Some(existing.as_ref().map_or(0, |task| task.version)),
+        };
+        let put =
+            self.session.call(request, async |request| self.session.as_platform().put_task(request).await).await?;
+        let task = put.task.unwrap_or_default();
+        if existing.is_some() && task.continuation.is_none() {
+            let request =
+                ReopenTaskRequest { request_id: request_id(), task_id: task.id, expected_version: Some(task.version) };
+            self.session.call(request, async |request| self.session.as_person().reopen_task(request).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts the task's next run, waiting as long as admission says.
+    pub(super) async fn take_turn(&mut self) -> anyhow::Result<Result<Started, Exit>> {
+        let mut said = None;
+        loop {
+            if self.signals.count() > 0 {
+                self.stop(None).await?;
+                return Ok(Err(self.stopped()));
+            }
+            let request =
+                StartRunRequest { request_id: request_id(), task_id: self.task.clone(), ..Default::default() };
+            let start =
+                self.session.call(request, async |request| self.session.as_platform().start_run(request).await).await;
+            match start.map(|reply| reply.outcome) {
+                Ok(Some(Outcome::Started(started))) => return Ok(Ok(started)),
+                Ok(_) => self.await_offer(&mut said).await?,
+                Err(error) => match reason(&error) {
+                    Some(Reason::StartUndone) => {}
+                    Some(Reason::TaskStopped) => return Ok(Err(self.stopped())),
+                    // Another call with the same --task has started or finished the run that this one waited for.
+                    Some(Reason::RunLive | Reason::TaskClosed | Reason::BoardDecides) => {
+                        let workspace = self.bind_directory().await?;
+                        if let Some(exit) = self.take_up_task(&workspace).await? {
+                            return Ok(Err(exit));
+                        }
+                    }
+                    _ => return Err(error),
+                },
+            }
+        }
+    }
+
+    async fn await_offer(&self, said: &mut Option<(WaitReason, String)>) -> anyhow::Result<()> {
+        let offer = self.session.watch(&self.task, |task| {
+            let Some(wait) = task.continuation.and_then(|continuation| continuation.wait) else { return Some(()) };
+            let news = Some((wait.reason(), wait.ahead_task_id.clone()));
+            if *said != news {
+                say!("{}", narrate::wait(&wait));
+                *said = news;
+            }
+            None
+        });
+        tokio::select! {
+            offer = offer => offer,
+            () = self.signals.reach(1) => Ok(()),
+        }
+    }
+
+    pub(super) async fn stop(&self, run: Option<&Run>) -> anyhow::Result<()> {
+        let request = StopRunRequest {
+            request_id: request_id(),
+            task_id: self.task.clone(),
+            run_id: run.map(|run| run.id.clone()).unwrap_or_default(),
+            reason: "it was interrupted".into(),
+        };
+        self.session.call(request, async |request| self.session.as_person().stop_run(request).await).await.map(drop)
+    }
+}

@@ -1,0 +1,154 @@
+//! Production: `belay serve`, and the two commands that come before it.
+
+pub mod settings;
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Context;
+use belay_authority::Bootstrapped;
+use belay_client::{Connection, Token};
+use belay_recovery::{Peers, Recovery, Replicas};
+use belay_service::database::Schema;
+use belay_service::server::{Listener, Server};
+use belay_service::telemetry::Telemetry;
+use clap::ValueEnum;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::settings::{Settings, required};
+use crate::args::{Config, Service};
+use crate::output::show;
+use crate::stack::{self, Home};
+
+impl Service {
+    fn schema(self) -> &'static Schema {
+        match self {
+            Self::Authority => &belay_authority::SCHEMA,
+            Self::Recovery => &belay_recovery::SCHEMA,
+            Self::Workspace => &belay_workspace::SCHEMA,
+        }
+    }
+
+    /// Its name in traces, and where it listens by default.
+    fn defaults(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Authority => ("belay-authority", "127.0.0.1:7401"),
+            Self::Recovery => ("belay-recovery", "127.0.0.1:7402"),
+            Self::Workspace => ("belay-workspace", "127.0.0.1:7403"),
+        }
+    }
+}
+
+pub async fn serve(service: Service, config: &Config) -> anyhow::Result<()> {
+    let settings = Settings::read(config)?;
+    let (name, default_listen) = service.defaults();
+    let (mut termination, shutdown) = (Termination::listen()?, CancellationToken::new());
+    let telemetry = Telemetry::start(name, &settings.telemetry)?;
+    let tls = settings.tls.as_ref();
+    let (listener, address) =
+        Listener::bind(settings.listen.as_deref().unwrap_or(default_listen), tls.is_some()).await?;
+
+    let mut server = Server::default();
+    let recovery = start(service, &settings, &mut server, &shutdown).await?;
+    let serving = server.serve(listener, tls, shutdown.clone());
+    show!("{name} is listening on {address}");
+    let stopping = async {
+        termination.received().await;
+        shutdown.cancel();
+        match recovery {
+            Some(recovery) => recovery.join().await,
+            None => Ok(()),
+        }
+    };
+    let served = tokio::try_join!(serving, stopping);
+    telemetry.finish().await;
+    served.map(drop)
+}
+
+async fn start(
+    service: Service,
+    settings: &Settings,
+    server: &mut Server,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<Option<Recovery>> {
+    let pool = service.schema().open(required(&settings.database, "database.url")?).await?;
+    let connect = |address| Connection::new(address, settings.tls.as_ref());
+    let authority = || anyhow::Ok(connect(required(&settings.peers.authority, "peers.authority")?)?);
+    let token = || anyhow::Ok(Token::read(required(&settings.token_file, "token_file")?)?);
+    match service {
+        Service::Authority => {
+            belay_authority::start(required(&settings.authority, "authority.signing_key_file")?, pool, server).await?;
+        }
+        Service::Workspace => {
+            belay_workspace::start(&settings.workspace, pool, authority()?.authority(&token()?), server, shutdown)
+                .await?;
+        }
+        Service::Recovery => {
+            let workspace = settings.peers.workspace.as_ref().map(connect).transpose()?;
+            let peers = Peers { authority: authority()?, workspace, token: token()? };
+            return Ok(Some(
+                Recovery::start(settings.recovery.clone(), pool, peers, Replicas::Any, server, shutdown).await?,
+            ));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn migrate(only: Option<Service>, config: &Config) -> anyhow::Result<()> {
+    let settings = Settings::read(config)?;
+    if settings.database.is_none() && config.file.is_none() {
+        let home = Home::open()?;
+        stack::ensure(&home).await?;
+        show!("the local stack in {:?} is up to date; for another database, set BELAY_DATABASE__URL", home.path());
+        return Ok(());
+    }
+    let database = required(&settings.database, "database.url")?;
+    for service in Service::value_variants().iter().filter(|service| only.is_none_or(|only| only == **service)) {
+        service.schema().migrate(&database.url).await?;
+        show!("{} is up to date", service.schema().name);
+    }
+    Ok(())
+}
+
+pub async fn bootstrap(company: &str, tokens_dir: &Path, config: &Config) -> anyhow::Result<()> {
+    let settings = Settings::read(config)?;
+    let authority = required(&settings.authority, "authority.signing_key_file")?;
+    let pool = belay_authority::SCHEMA.open(required(&settings.database, "database.url")?).await?;
+    std::fs::create_dir_all(tokens_dir).with_context(|| format!("cannot create {tokens_dir:?}"))?;
+    let bootstrapped = belay_authority::bootstrap(authority, &pool, company).await?;
+    write_tokens(tokens_dir, &bootstrapped)?;
+    show!("company {company:?} is {}; its tokens are in {tokens_dir:?}", bootstrapped.company);
+    Ok(())
+}
+
+/// Writes each token to a file that only this user can read, and that a reader never sees half written.
+pub fn write_tokens(directory: &Path, bootstrapped: &Bootstrapped) -> anyhow::Result<()> {
+    for (name, token) in &bootstrapped.tokens {
+        let path = directory.join(format!("{name}.token"));
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
+            writeln!(file, "{token}")?;
+            anyhow::Ok(file.persist(&path)?)
+        };
+        write().with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(())
+}
+
+/// SIGTERM and SIGINT, caught from the start so that neither cuts a start-up short.
+pub struct Termination([Signal; 2]);
+
+impl Termination {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

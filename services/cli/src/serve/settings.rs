@@ -1,0 +1,99 @@
+//! A production service's settings: a TOML file, and `BELAY_*` variables over it. An unknown key is an error.
+
+use std::path::{Path, PathBuf};
+
+use belay_client::{Address, Tls};
+use belay_service::{database, telemetry};
+use config::builder::DefaultState;
+use config::{Config, ConfigBuilder, Environment, File, FileFormat, Source};
+use serde::de::DeserializeOwned;
+
+use crate::{Usage, args};
+
+/// Variables that belong to the client commands or to a run, and so are not settings.
+const NOT_SETTINGS: [&str; 13] = [
+    "BELAY_ADDRESS",
+    "BELAY_ATTEMPT",
+    "BELAY_CA_FILE",
+    "BELAY_CONFIG",
+    "BELAY_CONTAINMENT",
+    "BELAY_CONTEXT",
+    "BELAY_HOME",
+    "BELAY_PLATFORM_TOKEN",
+    "BELAY_POSTGRES_BIN",
+    "BELAY_RUN",
+    "BELAY_TASK",
+    "BELAY_TOKEN",
+    "BELAY_WORKSPACE_ADDRESS",
+];
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// `IP:PORT` or `unix:PATH`.
+    pub listen: Option<String>,
+    /// The file with this service's own token.
+    pub token_file: Option<PathBuf>,
+    #[serde(default)]
+    pub peers: Peers,
+    pub database: Option<database::Settings>,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub telemetry: telemetry::Settings,
+    pub authority: Option<belay_authority::Settings>,
+    #[serde(default)]
+    pub recovery: belay_recovery::Settings,
+    #[serde(default)]
+    pub workspace: belay_workspace::Settings,
+}
+
+/// Where the other services are.
+#[derive(Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Peers {
+    pub authority: Option<Address>,
+    pub workspace: Option<Address>,
+}
+
+impl Settings {
+    pub fn read(config: &args::Config) -> Result<Self, Usage> {
+        let mut sources = Config::builder();
+        if let Some(file) = &config.file {
+            sources = sources.add_source(toml_file(file)?);
+        }
+        let variables = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
+            .filter(|(name, _)| !NOT_SETTINGS.contains(&name.as_str()));
+        let variables = Environment::with_prefix("BELAY")
+            .prefix_separator("_")
+            .separator("__")
+            .ignore_empty(true)
+            .try_parsing(true)
+            .list_separator(":")
+            .with_list_parse_key("workspace.directory_roots")
+            .source(Some(variables.collect()));
+        deserialize(sources.add_source(variables), "the settings file or a BELAY_* variable")
+    }
+}
+
+/// A setting that this command cannot do without.
+pub fn required<'a, T>(value: &'a Option<T>, key: &str) -> Result<&'a T, Usage> {
+    let variable = key.replace('.', "__").to_uppercase();
+    value
+        .as_ref()
+        .ok_or_else(|| Usage(format!("{key} is not set: put it in the --config file, or set BELAY_{variable}")))
+}
+
+pub fn toml_file(path: &Path) -> Result<impl Source + Send + Sync + use<>, Usage> {
+    let text = std::fs::read_to_string(path).map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
+    Ok(File::from_str(&text, FileFormat::Toml))
+}
+
+pub fn deserialize<T: DeserializeOwned>(sources: ConfigBuilder<DefaultState>, origin: &str) -> Result<T, Usage> {
+    sources.build().and_then(Config::try_deserialize).map_err(|error| {
+        // A syntax error quotes its line, which may hold a password, between its first line and its last.
+        let error = error.to_string();
+        let said: Vec<_> = error.lines().filter(|line| !line.contains(" |") && !line.is_empty()).collect();
+        Usage(format!("mend {origin}: {}", said.join(": ")))
+    })
+}

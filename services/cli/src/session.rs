@@ -1,0 +1,149 @@
+//! A command's connection to Belay: the deployment at `BELAY_ADDRESS`, or else the local stack, started on demand.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use belay_api::recovery::{Task, WatchTaskRequest};
+use belay_api::{Reason, Refusal};
+use belay_client::{Address, Backoff, Connection, RecoveryClient, Tls, Token, WorkspaceClient};
+use tonic::{Response, Status};
+
+use crate::Usage;
+use crate::stack::{self, Home};
+
+pub struct Session {
+    /// The home whose stack this session restarts if it dies.
+    local: Option<Home>,
+    recovery: Connection,
+    workspace: Connection,
+    person: Token,
+    platform: Token,
+    /// How long to keep repeating a call while Belay is unavailable.
+    pub patience: Duration,
+}
+
+/// A variable, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parsed<T>(name: &str, parse: impl Fn(&str) -> Result<T, belay_client::Error>) -> Result<Option<T>, Usage> {
+    let value = variable(name).map(|value| parse(&value.to_string_lossy())).transpose();
+    value.map_err(|error| Usage(format!("{name}: {error}")))
+}
+
+impl Session {
+    pub fn is_local() -> bool {
+        variable("BELAY_ADDRESS").is_none()
+    }
+
+    pub async fn open() -> anyhow::Result<Self> {
+        let patience = Duration::from_secs(5);
+        let Some(address) = parsed("BELAY_ADDRESS", str::parse::<Address>)? else {
+            let home = Home::open()?;
+            stack::ensure(&home).await?;
+            let connection = Connection::new(&home.address(), None)?;
+            let (person, platform) = (home.token("owner")?, home.token("platform")?);
+            return Ok(Self {
+                local: Some(home),
+                recovery: connection.clone(),
+                workspace: connection,
+                person,
+                platform,
+                patience,
+            });
+        };
+        let tls = variable("BELAY_CA_FILE").map(|file| Tls { ca_file: file.into(), ..Tls::default() });
+        let workspace = parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?.unwrap_or_else(|| address.clone());
+        let person = parsed("BELAY_TOKEN", Token::new)?;
+        let person = person.ok_or_else(|| Usage("BELAY_ADDRESS is set, so set BELAY_TOKEN too".into()))?;
+        Ok(Self {
+            local: None,
+            recovery: Connection::new(&address, tls.as_ref())?,
+            workspace: Connection::new(&workspace, tls.as_ref())?,
+            platform: parsed("BELAY_PLATFORM_TOKEN", Token::new)?.unwrap_or_else(|| person.clone()),
+            person,
+            patience,
+        })
+    }
+
+    /// Recovery, as the person at the terminal.
+    pub fn as_person(&self) -> RecoveryClient {
+        self.recovery.recovery(&self.person)
+    }
+
+    /// Recovery, as the platform that `belay run` is.
+    pub fn as_platform(&self) -> RecoveryClient {
+        self.recovery.recovery(&self.platform)
+    }
+
+    /// The workspace service, as the platform or under a hold's token.
+    pub fn workspace(&self, hold: Option<&Token>) -> WorkspaceClient {
+        self.workspace.workspace(hold.unwrap_or(&self.platform))
+    }
+
+    /// Makes a call, and repeats it with the same request while Belay is unavailable. A refusal is a [`Refusal`].
+    pub async fn call<R: Clone, T>(
+        &self,
+        request: R,
+        call: impl AsyncFn(R) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        let mut outage = Outage::default();
+        loop {
+            match call(request.clone()).await {
+                Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) => self.outlast(status, &mut outage).await?,
+            }
+        }
+    }
+
+    /// Shows `look` the task as it is and after each change, until it returns something.
+    pub async fn watch<T>(&self, task: &str, mut look: impl FnMut(Task) -> Option<T>) -> anyhow::Result<T> {
+        let mut outage = Outage::default();
+        loop {
+            let request = WatchTaskRequest { task_id: task.into() };
+            let mut tasks = self.call(request, async |request| self.as_platform().watch_task(request).await).await?;
+            let status = loop {
+                match tasks.message().await {
+                    Ok(Some(reply)) => {
+                        outage = Outage::default();
+                        if let Some(found) = reply.task.and_then(&mut look) {
+                            return Ok(found);
+                        }
+                    }
+                    Ok(None) => break Status::unavailable("the stream ended"),
+                    Err(status) => break status,
+                }
+            };
+            self.outlast(status, &mut outage).await?;
+        }
+    }
+
+    /// Returns when it is worth trying again.
+    async fn outlast(&self, status: Status, outage: &mut Outage) -> anyhow::Result<()> {
+        let refusal = Refusal::from(status);
+        if refusal.reason != Reason::Unavailable {
+            return Err(refusal.into());
+        }
+        if let Some(home) = &self.local {
+            stack::ensure(home).await?;
+        }
+        if outage.since.get_or_insert_with(Instant::now).elapsed() > self.patience {
+            let fix = if self.local.is_some() { "run `belay doctor`" } else { "check BELAY_ADDRESS" };
+            return Err(refusal).context(format!("Belay cannot be reached ({fix})"));
+        }
+        outage.backoff.wait().await;
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Outage {
+    since: Option<Instant>,
+    backoff: Backoff,
+}
+
+/// Why a call was refused, if that is what the error is.
+pub fn reason(error: &anyhow::Error) -> Option<Reason> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.reason)
+}

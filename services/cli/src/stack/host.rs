@@ -1,0 +1,126 @@
+//! Starting, serving and stopping the stack's parts, in order.
+
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use belay_client::Connection;
+use belay_recovery::{Peers, Recovery, Replicas};
+use belay_service::database::{self, Schema};
+use belay_service::server::{Listener, Server};
+use belay_service::telemetry::Telemetry;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::Home;
+use super::clients::Clients;
+use super::settings::Settings;
+use crate::serve::{Termination, write_tokens};
+
+const COMPANY: &str = "local";
+
+pub struct Stack {
+    postgres: belay_postgres::Server,
+    recovery: Recovery,
+    server: JoinHandle<anyhow::Result<()>>,
+    clients: Clients,
+    idle_exit: Duration,
+    termination: Termination,
+    /// Recovery stops first, since the saves that it joins need the other two services.
+    stop_recovery: CancellationToken,
+    stop_the_rest: CancellationToken,
+    telemetry: Telemetry,
+    lock: File,
+}
+
+impl Stack {
+    pub async fn start(home: &Home, lock: File) -> anyhow::Result<Self> {
+        let settings = Settings::read(home)?;
+        let termination = Termination::listen()?;
+        let telemetry = Telemetry::start("belay", &settings.telemetry)?;
+        let postgres = belay_postgres::Server::start(&home.join("postgres")).await?;
+        let open = async |schema: &Schema| {
+            schema.migrate(&postgres.url(belay_postgres::SUPERUSER)).await?;
+            schema.open(&database::Settings::new(postgres.url(schema.name))).await
+        };
+        let (authority_pool, recovery_pool, workspace_pool) = tokio::try_join!(
+            open(&belay_authority::SCHEMA),
+            open(&belay_recovery::SCHEMA),
+            open(&belay_workspace::SCHEMA)
+        )?;
+
+        let keys = home.join("keys");
+        std::fs::create_dir_all(&keys).with_context(|| format!("cannot create {keys:?}"))?;
+        let authority = belay_authority::Settings { signing_key_file: keys.join("signing.key") };
+        write_tokens(&keys, &belay_authority::bootstrap(&authority, &authority_pool, COMPANY).await?)?;
+
+        let (stop_recovery, stop_the_rest) = (CancellationToken::new(), CancellationToken::new());
+        let (mut server, own) = (Server::default(), Connection::new(&home.address(), None)?);
+        belay_authority::start(&authority, authority_pool, &mut server).await?;
+        let as_workspace = own.authority(&home.token("workspace")?);
+        belay_workspace::start(&settings.workspace, workspace_pool, as_workspace, &mut server, &stop_the_rest).await?;
+
+        // Recovery's worker calls the others at once. Its connection waits in the backlog until the server runs.
+        let listener =
+            Listener::bind_unix(&home.socket()).with_context(|| format!("cannot listen on {:?}", home.socket()))?;
+        let peers = Peers { authority: own.clone(), workspace: Some(own), token: home.token("recovery")? };
+        let recovery = Recovery::start(
+            settings.recovery,
+            recovery_pool,
+            peers,
+            Replicas::OnlyThisOne,
+            &mut server,
+            &stop_recovery,
+        )
+        .await?;
+
+        let clients = Clients::default();
+        let server = tokio::spawn(server.serve_connections(clients.accept(listener), None, stop_the_rest.clone()));
+        tracing::info!("the stack is ready");
+        let idle_exit = settings.idle_exit;
+        Ok(Self {
+            postgres,
+            recovery,
+            server,
+            clients,
+            idle_exit,
+            termination,
+            stop_recovery,
+            stop_the_rest,
+            telemetry,
+            lock,
+        })
+    }
+
+    /// Serves until a signal, or until it has been idle with nothing owed.
+    pub async fn serve(&mut self, exit_when_idle: bool) -> anyhow::Result<()> {
+        let log = self.postgres.log_path().to_owned();
+        let idle = async {
+            loop {
+                self.clients.absent_for(self.idle_exit).await;
+                if !self.recovery.owes_work().await? {
+                    return anyhow::Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            () = self.termination.received() => Ok(()),
+            idle = idle, if exit_when_idle => idle,
+            // The next command starts both again.
+            () = self.postgres.exited() => Err(anyhow!("PostgreSQL exited: see {log:?}")),
+        }
+    }
+
+    pub async fn stop(self) -> anyhow::Result<()> {
+        tracing::info!("the stack is stopping");
+        self.stop_recovery.cancel();
+        self.recovery.join().await?;
+        self.stop_the_rest.cancel();
+        self.server.await??;
+        self.telemetry.finish().await;
+        self.postgres.stop().await?;
+        // File work may still be running, so only the end of the process may free the lock.
+        std::mem::forget(self.lock);
+        Ok(())
+    }
+}
