@@ -41,7 +41,7 @@ impl Address {
                 let path = path.clone();
                 let connector = tower::service_fn(move |_: Uri| {
                     let socket = SocketPath::new(&path);
-                    async move { UnixStream::connect(socket?).await.map(TokioIo::new) }
+                    async move { UnixStream::connect(socket?.name()).await.map(TokioIo::new) }
                 });
                 Ok(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector))
             }
@@ -98,10 +98,9 @@ impl SocketPath {
             _ => Ok(Self { name: path.into(), _directory: None }),
         }
     }
-}
 
-impl AsRef<Path> for SocketPath {
-    fn as_ref(&self) -> &Path {
+    /// The name, which works only while `self` lives.
+    pub fn name(&self) -> &Path {
         &self.name
     }
 }

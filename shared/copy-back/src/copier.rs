@@ -14,7 +14,6 @@ use belay_snapshot::{Entry, Reader, TreeId};
 use crate::error::Error;
 use crate::journal::{Draft, Journal};
 use crate::plan::{self, Piecemeal};
-use crate::progress::Advance;
 use crate::round::Round;
 use crate::unsynced::Unsynced;
 use crate::{Conflict, Merge, disk};

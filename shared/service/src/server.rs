@@ -48,10 +48,10 @@ impl Listener {
 
         let socket = SocketPath::new(path)?;
         let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-        if is_socket && std::os::unix::net::UnixStream::connect(&socket).is_err() {
+        if is_socket && std::os::unix::net::UnixStream::connect(socket.name()).is_err() {
             std::fs::remove_file(path)?;
         }
-        UnixListener::bind(socket)
+        UnixListener::bind(socket.name())
     }
 }
 

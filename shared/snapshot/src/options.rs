@@ -69,7 +69,7 @@ impl Progress {
     }
 
     /// Records work done, and is where an operation learns that it was cancelled.
-    pub(crate) fn advance(&self, entries: u64, bytes: u64) -> Result<(), Error> {
+    pub fn advance(&self, entries: u64, bytes: u64) -> Result<(), Error> {
         self.entries.fetch_add(entries, Relaxed);
         self.bytes.fetch_add(bytes, Relaxed);
         self.check()

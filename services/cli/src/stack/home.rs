@@ -112,7 +112,7 @@ impl Home {
 
     /// A connection to the stack, if it is running. It binds its socket only when its tokens are in place.
     pub async fn connect(&self) -> Option<UnixStream> {
-        UnixStream::connect(SocketPath::new(&self.socket()).ok()?).await.ok()
+        UnixStream::connect(SocketPath::new(&self.socket()).ok()?.name()).await.ok()
     }
 
     /// The stack's lock, if nobody has it. The kernel frees it only when its holder is gone, so having it proves that.

@@ -34,7 +34,7 @@ pub async fn foreground() -> anyhow::Result<()> {
     show!(
         "  grpcurl -plaintext -authority localhost -H \"authorization: Bearer $(cat {token})\" {} \
          belay.authority.v1.AuthorityService/WhoAmI",
-        quoted(&format!("unix://{}", socket.as_ref().display()))
+        quoted(&format!("unix://{}", socket.name().display()))
     );
     let served = stack.serve(false).await;
     stack.stop().await.and(served)

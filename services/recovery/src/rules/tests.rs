@@ -1,1 +1,278 @@
+//! The rules with no database: one task, a clock that the test moves, and a workspace service that the test plays.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_api::{Reason, Refusal};
+use belay_service::{HoldOutcome, Proof, RunId, Time, WorkspaceId};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use uuid::Uuid;
+
+use super::action::{ActionKind, Owner};
+use super::continuation::{Cause, ContinuationState, WaitReason};
+use super::ending::Report;
+use super::run::{Ending, NextStep, ResultState};
+use super::save::attempt::{self, Ticket};
+use super::save::news::{self, HoldNews};
+use super::save::{Failure, FailureKind, Save, SavePhase, Settlement};
+use super::start::{Start, Taken};
+use super::task::{Change, Facts, RetryPolicy, Status, Task};
+use super::*;
+
+const WORKSPACE: WorkspaceId = WorkspaceId(Uuid::max());
+
+struct World {
+    state: TaskState,
+    moment: Moment,
+}
+
+impl World {
+    fn new(workspace: Option<WorkspaceId>) -> Self {
+        let (agent, retry) = (Some("agent".into()), RetryPolicy::default());
+        let facts = Facts {
+            title: "".into(),
+            status: Status::Todo,
+            agent,
+            workspace,
+            pool: "".into(),
+            retry,
+            time_limit: None,
+        };
+        let task = Task { id: "t".into(), version: 1, facts, stopped: false, latest_run: None, episode: None };
+        Self { state: TaskState::new(task), moment: Moment::new(Time::UNIX_EPOCH, Arc::default(), 1) }
+    }
+
+    /// Runs a rule the way the store does.
+    fn apply<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> T) -> T {
+        let outcome = rule(&mut self.state, &mut self.moment);
+        admission::reconsider(&mut self.state, &mut self.moment);
+        outcome
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.moment.now += Duration::from_secs(seconds);
+        self.apply(|state, moment| due::tick(state, moment, Time::UNIX_EPOCH));
+    }
+
+    fn try_start(&mut self) -> Result<Start, Refusal> {
+        match self.apply(|state, moment| start::begin(state, moment, None))? {
+            Start::Run(run) => self.apply(|state, moment| start::confirm(state, moment, run, Taken::Epoch(1))),
+            queued => Ok(queued),
+        }
+    }
+
+    /// Starts a run as soon as it is due, and ends it.
+    fn run(&mut self, report: Report) -> RunId {
+        self.pass(60);
+        let Ok(Start::Run(run)) = self.try_start() else { panic!("no run starts from {:#?}", self.state) };
+        self.apply(|state, moment| ending::finish(state, moment, run, report)).unwrap();
+        run
+    }
+
+    fn put(&mut self, change: Change) {
+        self.apply(|state, moment| task::put(state, moment, &[change]));
+    }
+
+    fn hear(&mut self, run: RunId, saved: bool) {
+        let settlement = Settlement {
+            outcome: HoldOutcome::Saved,
+            snapshot: None,
+            changes: Default::default(),
+            attachments: vec![],
+        };
+        let news = HoldNews { run, proof: Some(Proof::CgroupEmpty), settlement: saved.then_some(settlement) };
+        self.apply(|state, moment| news::follow(state, moment, &news));
+    }
+
+    fn save(&self) -> &Save {
+        self.state.latest_run().unwrap().save.as_ref().unwrap()
+    }
+
+    /// Goes to the save's due time and takes it.
+    fn claim(&mut self) -> Option<Ticket> {
+        self.moment.now = self.save().due().unwrap();
+        self.apply(attempt::claim)
+    }
+
+    fn fail(&mut self, ticket: Ticket, kind: FailureKind) {
+        self.apply(|state, moment| attempt::fail(state, moment, ticket, Failure { kind, text: "no".into() }));
+    }
+
+    fn open_actions(&self) -> Vec<(ActionKind, Owner)> {
+        self.state
+            .actions
+            .iter()
+            .filter(|action| action.outcome.is_none())
+            .map(|action| (action.kind, action.owner))
+            .collect()
+    }
+
+    fn wait(&self) -> Option<Duration> {
+        (self.state.open_continuation()?.not_before - self.moment.now).to_std().ok()
+    }
+}
+
+fn failure(ending: Ending) -> Report {
+    Report::failure(Some(ending), String::new(), None)
+}
+
+fn success(next_step: Option<NextStep>) -> Report {
+    Report::success(next_step, String::new())
+}
+
+#[test]
+fn each_ending_has_its_sequel() {
+    let seconds = |seconds| Some(Duration::from_secs(seconds));
+    for (report, wait, action) in [
+        (success(Some(NextStep::InReview)), None, None),
+        (success(None), seconds(0), Some((ActionKind::NoNextStep, Owner::System))),
+        (failure(Ending::Transient), seconds(30), Some((ActionKind::FailedRun, Owner::System))),
+        (failure(Ending::Lost), seconds(30), Some((ActionKind::FailedRun, Owner::System))),
+        (Report::failure(None, String::new(), seconds(5)), seconds(5), Some((ActionKind::FailedRun, Owner::System))),
+        (failure(Ending::Configuration), None, Some((ActionKind::Configuration, Owner::Board))),
+        (failure(Ending::WorkspaceValidation), None, Some((ActionKind::WorkspaceValidation, Owner::Board))),
+        (failure(Ending::UnknownOutcome), None, Some((ActionKind::UnknownOutcome, Owner::Board))),
+    ] {
+        let mut world = World::new(None);
+        world.run(report.clone());
+        assert_eq!((world.wait(), world.open_actions().pop()), (wait, action), "{report:?}");
+    }
+}
+
+#[test]
+fn neither_a_clean_exit_nor_the_platform_refills_an_episode() {
+    let mut world = World::new(None);
+    world.run(failure(Ending::Transient));
+    world.put(Change::Retry(RetryPolicy { continuations: Some(9), delay: None }));
+    world.run(failure(Ending::Unclassified));
+    world.run(success(None));
+    world.put(Change::Status(Status::Done));
+    world.put(Change::Status(Status::Todo));
+    world.run(failure(Ending::Transient));
+    assert_eq!(world.open_actions(), [(ActionKind::FailedRun, Owner::Board)]);
+    assert_eq!(world.try_start().unwrap_err().reason, Reason::BoardDecides);
+}
+
+#[test]
+fn a_failed_repair_is_charged_to_the_repairs_and_opens_no_action() {
+    let mut world = World::new(None);
+    world.run(success(None));
+    world.run(failure(Ending::Transient));
+    assert_eq!(world.wait(), Some(Duration::from_secs(60)));
+    world.run(success(None));
+    assert_eq!((world.state.actions.len(), world.open_actions()), (1, vec![(ActionKind::NoNextStep, Owner::Board)]));
+    assert_eq!(world.state.task.episode.unwrap().used, 0);
+}
+
+#[test]
+fn a_result_waits_for_its_files_and_yields_to_a_reassignment() {
+    for (change, result, status) in [
+        (Change::Title("same task".into()), ResultState::Committed, Status::Done),
+        (Change::Agent(Some("other".into())), ResultState::Superseded, Status::InProgress),
+        (Change::Status(Status::Cancelled), ResultState::Superseded, Status::Cancelled),
+    ] {
+        let mut world = World::new(Some(WORKSPACE));
+        let run = world.run(success(Some(NextStep::Done)));
+        assert_eq!(world.state.task.facts.status, Status::InProgress);
+        world.put(change);
+        assert!(world.save().due().is_some(), "no change to a task drops an owed save");
+        world.hear(run, true);
+        assert_eq!(world.state.run(run).unwrap().ended().unwrap().result, Some((NextStep::Done, result)));
+        assert_eq!(world.state.task.facts.status, status);
+    }
+}
+
+#[test]
+fn a_task_that_closes_during_a_start_undoes_it_and_owes_the_hold() {
+    let mut world = World::new(Some(WORKSPACE));
+    let Ok(Start::Run(run)) = world.apply(|state, moment| start::begin(state, moment, None)) else { panic!() };
+    world.put(Change::Status(Status::Cancelled));
+    let confirmed = world.apply(|state, moment| start::confirm(state, moment, run, Taken::Epoch(1)));
+    assert_eq!(confirmed.unwrap_err().reason, Reason::TaskClosed);
+    assert!(world.state.open_continuation().is_none());
+    assert_eq!(world.apply(attempt::claim).map(|ticket| ticket.run), Some(run));
+}
+
+#[test]
+fn a_generation_has_six_attempts_that_double_apart() {
+    let mut world = World::new(Some(WORKSPACE));
+    world.run(failure(Ending::Transient));
+    for nominal in [30.0, 60.0, 120.0, 240.0, 480.0] {
+        let ticket = world.claim().unwrap();
+        world.fail(ticket, FailureKind::Transient);
+        let gap = (world.save().due().unwrap() - world.moment.now).as_seconds_f64();
+        assert!((0.8 * nominal..=1.2 * nominal).contains(&gap), "{gap} for {nominal}");
+        assert_eq!(world.apply(attempt::claim), None, "it is not due");
+        assert_eq!(world.state.open_continuation().unwrap().state, ContinuationState::Waiting(WaitReason::Save));
+    }
+    let ticket = world.claim().unwrap();
+    world.fail(ticket, FailureKind::Transient);
+    assert_eq!((world.save().state.phase(), world.save().tries_again()), (SavePhase::Exhausted, None));
+}
+
+#[test]
+fn a_takeover_resumes_the_attempt_and_voids_the_old_ticket_and_the_third_fails_it() {
+    let mut world = World::new(Some(WORKSPACE));
+    world.run(failure(Ending::Transient));
+    let first = world.claim().unwrap();
+    world.claim().unwrap();
+    world.fail(first, FailureKind::Refused);
+    assert!(!world.apply(|state, moment| attempt::renew(state, moment, first)));
+    assert_eq!((world.save().state.phase(), world.save().attempts), (SavePhase::Running, 1));
+
+    world.claim().unwrap();
+    assert_eq!(world.claim(), None);
+    assert_eq!(world.save().state.phase(), SavePhase::Scheduled);
+}
+
+#[test]
+fn a_late_proof_makes_the_next_attempt_due() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(failure(Ending::Transient));
+    let ticket = world.claim().unwrap();
+    world.fail(ticket, FailureKind::Unproven);
+    world.hear(run, false);
+    assert_eq!(world.save().due(), Some(world.moment.now));
+}
+
+fn step(world: &mut World, choice: u8) {
+    let live = world.state.live_run().map(|run| run.id);
+    let finish = |world: &mut World, report| {
+        live.map(|run| world.apply(|state, moment| ending::finish(state, moment, run, report)))
+    };
+    match choice {
+        0..=3 => drop(world.try_start()),
+        4 => drop(world.apply(|state, moment| start::begin(state, moment, None))),
+        5 | 6 => drop(finish(world, failure(Ending::Transient))),
+        7 => drop(finish(world, success(None))),
+        8 | 9 => world.pass(61),
+        10..=12 => {
+            let owed = world.state.runs.iter().find(|run| !run.is_live() && run.holding().is_some()).map(|run| run.id);
+            owed.into_iter().for_each(|run| world.hear(run, true));
+        }
+        13 => world.put(Change::Status(Status::Cancelled)),
+        _ => world.put(Change::Status(Status::Todo)),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn with_no_person_and_no_result_the_promises_hold(choices in prop::collection::vec(0..17u8, 0..120)) {
+        let mut world = World::new(Some(WORKSPACE));
+        for choice in choices {
+            step(&mut world, choice);
+            let state = &world.state;
+            let made = |cause| state.continuations.iter().filter(|continuation| continuation.cause == cause).count();
+            prop_assert!(made(Cause::FailedRun) <= 2 && made(Cause::Repair) <= 2);
+            prop_assert!(state.runs.iter().filter(|run| run.holding().is_some()).count() <= 1);
+            prop_assert!(state.continuations.iter().filter(|continuation| continuation.is_open()).count() <= 1);
+            // Whatever is unfinished has a deadline.
+            let waits = state.open_continuation().is_some_and(|open| !open.is_offered());
+            let has_deadline = due::deadlines(state).iter().any(|(_, due)| due.is_some());
+            prop_assert!(has_deadline || !(waits || state.runs.iter().any(|run| run.is_unsettled())));
+        }
+    }
+}

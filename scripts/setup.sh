@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Installs what the other scripts need, unless it is there already. They source this file from the repository's root.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/belay
+export PATH=$PATH:$cache/tools/bin
+
+have() { command -v "$1" >/dev/null; }
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# Installs one package, named for apt, dnf, zypper and pacman in that order. Fails if this user cannot.
+system_install() {
+    local as_root=()
+    if [ "$(id -u)" != 0 ]; then
+        have sudo || return 1
+        as_root=(sudo)
+    fi
+    if have apt-get; then
+        "${as_root[@]}" apt-get update -q && "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qy "$1"
+    elif have dnf; then
+        "${as_root[@]}" dnf install -y "$2"
+    elif have zypper; then
+        "${as_root[@]}" zypper --non-interactive install "$3"
+    elif have pacman; then
+        "${as_root[@]}" pacman -S --needed --noconfirm "$4"
+    else
+        return 1
+    fi
+}
+
+# Installs conda-forge packages into the cache, which needs no root.
+conda_install() {
+    if ! have micromamba; then
+        local platform=linux-64
+        [ "$(uname -m)" = aarch64 ] && platform=linux-aarch64
+        have curl || system_install curl curl curl curl || fail "install micromamba or curl"
+        mkdir -p "$cache/micromamba"
+        PATH=$PATH:$cache/micromamba
+        have micromamba || curl -fsSL -o "$cache/micromamba/micromamba" \
+            "https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform"
+        chmod +x "$cache/micromamba/micromamba"
+    fi
+    local verb=create
+    [ -d "$cache/tools/conda-meta" ] && verb=install
+    micromamba "$verb" --yes --quiet --prefix "$cache/tools" --override-channels --channel conda-forge "$@"
+}
+
+# Each argument names a program, and the conda-forge package that has it.
+need_tools() {
+    local tool missing=()
+    for tool in "$@"; do have "$tool" || missing+=("$tool"); done
+    [ ${#missing[@]} = 0 ] || conda_install "${missing[@]}"
+}
+
+need_toolchain() {
+    have cargo || fail "install Rust 1.95 or later"
+    have cc || system_install build-essential gcc gcc gcc || fail "install a C compiler"
+}
+
+need_postgres() {
+    local initdb
+    for initdb in "${BELAY_POSTGRES_BIN:-}/initdb" /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb; do
+        [ -x "$initdb" ] && return
+    done
+    have initdb || system_install postgresql postgresql-server postgresql-server postgresql || conda_install postgresql
+}

@@ -1,0 +1,125 @@
+//! `belay run`: how a command's ending becomes a save, a continuation and an exit code.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::support::machine::Machine;
+use crate::support::process::Process;
+
+/// The first run leaves a detached child that ignores signals and writes each line inside the sandbox, then outside.
+const LEAVES_A_CHILD: &str = r#"
+    if [ "$BELAY_ATTEMPT" = 1 ]; then
+        echo one > first
+        mkfifo "$OUTSIDE/writing"
+        setsid sh -c 'trap "" HUP INT TERM
+            echo x >> child; echo x >> "$OUTSIDE/child"; echo > "$OUTSIDE/writing"
+            while :; do echo x >> child; echo x >> "$OUTSIDE/child"; done' &
+        read _ < "$OUTSIDE/writing"
+        kill -9 $$
+    fi
+    cat first > second
+"#;
+
+async fn a_killed_command_continues(machine: Machine, flags: &[&str], proof: &str) {
+    machine.write("kept", "as it was");
+    machine
+        .run(flags, LEAVES_A_CHILD)
+        .await
+        .exited(0)
+        .said("killed by signal 9")
+        .said(proof)
+        .said("continuing, attempt 2 of 3");
+
+    // A child that outlived the start of the save would have written more outside than was saved.
+    let (saved, written) = (machine.read("child"), fs::read_to_string(machine.outside("child")).unwrap());
+    assert!(
+        [0, 2].contains(&(saved.len() as i64 - written.len() as i64)),
+        "{} saved, {} written",
+        saved.len(),
+        written.len()
+    );
+    machine.assert_files(&[("kept", "as it was"), ("first", "one\n"), ("second", "one\n"), ("child", &saved)]);
+}
+
+#[tokio::test]
+async fn a_killed_command_loses_its_child_and_continues_on_its_files() {
+    a_killed_command_continues(Machine::new(), &[], "its PID namespace is gone").await;
+}
+
+#[tokio::test]
+async fn so_it_does_for_an_ordinary_user() {
+    a_killed_command_continues(Machine::of_ordinary_user(), &[], "its PID namespace is gone").await;
+}
+
+#[tokio::test]
+async fn a_command_that_always_fails_runs_exactly_attempts_times() {
+    let machine = Machine::new();
+    let script = r#"echo "$BELAY_ATTEMPT" | tee "run-$BELAY_ATTEMPT"; exit 7"#;
+    let output = machine.run(&["--attempts", "4", "--task", "t"], script).await.exited(1).said("not done after 4 runs");
+    assert_eq!(output.stdout, "1\n2\n3\n4\n");
+    machine.assert_files(&[("run-1", "1\n"), ("run-2", "2\n"), ("run-3", "3\n"), ("run-4", "4\n")]);
+    assert_eq!(machine.status("t").await["actions"][0]["owner"], "OWNER_BOARD");
+
+    // Nothing is owed now, so the same name is a new instruction, with a new budget.
+    assert_eq!(machine.run(&["--attempts", "1", "--task", "t"], script).await.exited(1).stdout, "1\n");
+}
+
+#[tokio::test]
+async fn a_failed_check_fails_the_run_and_resume_replaces_the_command() {
+    let machine = Machine::new();
+    let flags = ["--check", "test -e mended", "--resume", r#"cp "$BELAY_CONTEXT" mended"#, "--task", "t"];
+    machine.run(&flags, "echo $BELAY_TASK >> started").await.exited(0).said("the check exited with 1");
+    assert_eq!(machine.read("started"), "t\n");
+
+    let context: serde_json::Value = serde_json::from_str(&machine.read("mended")).unwrap();
+    assert_eq!((&context["cause"], &context["attempt"]), (&"CAUSE_FAILED_RUN".into(), &2.into()));
+    assert_eq!(context["source_text"], "the check exited with 1");
+}
+
+#[tokio::test]
+async fn a_timeout_is_a_failure_whose_files_are_kept() {
+    let machine = Machine::new();
+    let script = "echo partial > work; trap 'exit 0' TERM; read _";
+    machine.run(&["--timeout", "1s", "--attempts", "1"], script).await.exited(1).said("passed its --timeout");
+    machine.assert_files(&[("work", "partial\n")]);
+}
+
+#[tokio::test]
+async fn a_signal_saves_and_does_not_continue() {
+    let machine = Machine::new();
+    for (signal, task) in [(Signal::INT, "int"), (Signal::TERM, "term")] {
+        let run =
+            machine.start(&["--task", task], "trap 'echo bye >> $BELAY_TASK; exit 0' INT TERM; echo ready; read _");
+        run.prints("ready").await;
+        run.signal(signal);
+        run.output().await.exited(130).said("saved: 1 added");
+        let status = machine.status(task).await;
+        assert_eq!((&status["stopped"], status.get("continuation")), (&true.into(), None));
+    }
+    machine.assert_files(&[("int", "bye\n"), ("term", "bye\n")]);
+    machine.run(&["--task", "int"], "true").await.exited(0);
+}
+
+#[tokio::test]
+async fn a_signal_during_the_retry_delay_withdraws_the_continuation() {
+    let machine = Machine::new();
+    let run = Process::spawn(&mut machine.belay(&["run", "--task", "t", "--retry-delay", "1h", "--", "false"]));
+    run.says("the next run starts in").await;
+    run.signal(Signal::INT);
+    run.output().await.exited(130);
+    assert_eq!(machine.status("t").await.get("continuation"), None);
+}
+
+#[tokio::test]
+async fn the_command_has_the_directorys_path_its_own_user_and_the_streams() {
+    let machine = Machine::of_ordinary_user();
+    let mut run = machine.start(&[], r#"echo new > "$OUTSIDE/dir/absolute"; pwd; id -u; echo ready >&2; read _"#);
+    run.says("ready").await;
+    machine.assert_files(&[]);
+    run.release().await;
+
+    let user = std::os::unix::fs::MetadataExt::uid(&machine.dir.metadata().unwrap());
+    assert_eq!(run.output().await.exited(0).stdout, format!("{}\n{user}\n", machine.dir.display()));
+    machine.assert_files(&[("absolute", "new\n")]);
+}

@@ -1,0 +1,167 @@
+//! The three services as separate processes on loopback, set up the way an operator would.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay_client::{Address, Connection, Tls, Token};
+use belay_postgres::{SUPERUSER, Server};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, PgPool};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::eventually;
+use super::machine::belay;
+use super::platform::Platform;
+use super::process::Process;
+
+pub struct Service {
+    pub name: &'static str,
+    pub address: Address,
+    pub process: Process,
+}
+
+pub struct Deployment {
+    /// Authority, workspace and recovery, then any further replicas.
+    pub services: Vec<Service>,
+    pub database: PgPool,
+    pub postgres: Server,
+    pub tls: Option<Tls>,
+    ahead: Duration,
+    scratch: TempDir,
+}
+
+impl Deployment {
+    pub async fn start() -> Self {
+        Self::with("", None).await
+    }
+
+    /// `settings` is TOML that all three services get.
+    pub async fn with(settings: &str, tls: Option<Tls>) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let postgres = Server::start(&scratch.path().join("postgres")).await.unwrap();
+        let database = PgPoolOptions::new().connect_lazy(&postgres.url(SUPERUSER)).unwrap();
+        let mut deployment = Self { services: Vec::new(), database, postgres, tls, ahead: Duration::ZERO, scratch };
+        fs::create_dir(deployment.path("roots")).unwrap();
+        fs::write(deployment.path("belay.toml"), settings).unwrap();
+
+        Process::spawn(deployment.belay(SUPERUSER).arg("migrate")).output().await.exited(0);
+        deployment.bootstrap("acme").await;
+        for name in ["authority", "workspace", "recovery"] {
+            let service = deployment.serve(name, "127.0.0.1:0").await;
+            deployment.services.push(service);
+        }
+        deployment
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn belay(&self, role: &str) -> Command {
+        let mut command = belay();
+        command.env("BELAY_CONFIG", self.path("belay.toml")).env("BELAY_DATABASE__URL", self.postgres.url(role));
+        command.env("BELAY_AUTHORITY__SIGNING_KEY_FILE", self.path("signing.key"));
+        command
+            .env("BELAY_WORKSPACE__DATA_DIR", self.path("data"))
+            .env("BELAY_WORKSPACE__DIRECTORY_ROOTS", self.path("roots"));
+        command
+    }
+
+    pub async fn bootstrap(&self, company: &str) {
+        let mut command = self.belay("belay_authority");
+        Process::spawn(command.args(["bootstrap", "--company", company, "--tokens-dir"]).arg(self.path(company)))
+            .output()
+            .await
+            .exited(0);
+    }
+
+    pub async fn serve(&self, name: &'static str, listen: &str) -> Service {
+        let mut command = self.belay(&format!("belay_{name}"));
+        command
+            .args(["serve", name])
+            .env("BELAY_LISTEN", listen)
+            .env("BELAY_TOKEN_FILE", self.path(&format!("acme/{name}.token")));
+        for peer in self.services.iter().filter(|peer| peer.name != "recovery") {
+            command.env(format!("BELAY_PEERS__{}", peer.name.to_uppercase()), peer.address.to_string());
+        }
+        let process = Process::spawn(&mut command);
+        let address = process.prints("is listening on").await.rsplit(' ').next().unwrap().parse().unwrap();
+        Service { name, address, process }
+    }
+
+    pub fn service(&mut self, name: &str) -> &mut Service {
+        self.services.iter_mut().find(|service| service.name == name).unwrap()
+    }
+
+    pub fn address(&self, name: &str) -> &Address {
+        &self.services.iter().find(|service| service.name == name).unwrap().address
+    }
+
+    /// Starts a service that has ended again, at its old address.
+    pub async fn revive(&mut self, name: &'static str) {
+        let address = self.address(name).to_string();
+        *self.service(name) = self.serve(name, address.split("//").last().unwrap()).await;
+    }
+
+    pub fn connect(&self, name: &str) -> Connection {
+        Connection::new(self.address(name), self.tls.as_ref()).unwrap()
+    }
+
+    pub fn token_text(&self, company: &str, name: &str) -> String {
+        fs::read_to_string(self.path(&format!("{company}/{name}.token"))).unwrap().trim().into()
+    }
+
+    pub fn token(&self, company: &str, name: &str) -> Token {
+        Token::new(&self.token_text(company, name)).unwrap()
+    }
+
+    pub fn client(&self, token: Token) -> Platform {
+        Platform { recovery: self.connect("recovery"), workspace: self.connect("workspace"), token }
+    }
+
+    pub fn platform(&self) -> Platform {
+        self.client(self.token("acme", "platform"))
+    }
+
+    pub fn owner(&self) -> Platform {
+        self.client(self.token("acme", "owner"))
+    }
+
+    /// Moves recovery's clock forward, and waits until its worker has decided all that is then due.
+    pub async fn advance(&mut self, by: Duration) {
+        self.quiet().await;
+        self.steer(by).await;
+        self.quiet().await;
+    }
+
+    /// Moves recovery's clock forward.
+    pub async fn steer(&mut self, by: Duration) {
+        self.ahead += by;
+        let steer = format!(
+            "CREATE OR REPLACE FUNCTION belay_recovery.clock() RETURNS timestamptz LANGUAGE sql
+               AS $$ SELECT clock_timestamp() + interval '{} milliseconds' $$;
+             NOTIFY belay_recovery",
+            self.ahead.as_millis()
+        );
+        sqlx::raw_sql(AssertSqlSafe(steer)).execute(&self.database).await.unwrap();
+    }
+
+    pub async fn quiet(&self) {
+        let due = "SELECT count(*) FROM belay_recovery.agenda WHERE lane = 1 AND due_at <= belay_recovery.clock()";
+        eventually("the worker", async || self.count(due).await == 0).await;
+    }
+
+    pub async fn count(&self, query: &'static str) -> i64 {
+        sqlx::query_scalar(query).fetch_one(&self.database).await.unwrap()
+    }
+}
+
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.services.iter().for_each(|service| eprintln!("{}:\n{}", service.name, service.process.log()));
+        }
+    }
+}
