@@ -261,10 +261,26 @@ async fn belay_run_works_against_a_deployment() {
     let (deployment, machine) = (Deployment::start().await, Machine::new());
     let directory = deployment.path("roots");
     let mut command = machine.belay(&["run", "--dir", directory.to_str().unwrap(), "--", "touch", "made"]);
-    command.env("BELAY_ADDRESS", deployment.address("recovery").to_string());
-    command.env("BELAY_WORKSPACE_ADDRESS", deployment.address("workspace").to_string());
-    command.env("BELAY_TOKEN", deployment.token_text("acme", "owner"));
-    command.env("BELAY_PLATFORM_TOKEN", deployment.token_text("acme", "platform"));
-    Process::spawn(&mut command).output().await.exited(0);
+    Process::spawn(deployment.reach(&mut command)).output().await.exited(0);
     assert!(directory.join("made").exists() && !machine.home.exists());
+}
+
+#[tokio::test]
+async fn belay_run_waits_quietly_for_a_start_that_was_cut_short() {
+    let (mut deployment, machine) = (Deployment::start().await, Machine::new());
+    let platform = deployment.platform();
+    let workspace = platform.directory(&deployment.path("roots")).await.unwrap();
+    platform.put("t", TaskFacts { agent_id: "belay-run".into(), ..facts(&workspace) }).await;
+    deployment.service("workspace").process.kill().await;
+    platform.try_start("t", "").await.unwrap_err();
+    deployment.revive("workspace").await;
+
+    let run = Process::spawn(
+        deployment
+            .reach(&mut machine.belay(&["run", "--task", "t", "--", "true"]))
+            .current_dir(deployment.path("roots")),
+    );
+    run.says("waiting for a start").await;
+    deployment.advance(Duration::from_secs(61)).await;
+    run.output().await.exited(0);
 }

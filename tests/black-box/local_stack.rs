@@ -9,7 +9,7 @@ use crate::support::machine::Machine;
 use crate::support::process::Process;
 
 fn postmaster(machine: &Machine) -> Pid {
-    let file = std::fs::read_to_string(machine.home.join("postgres/cluster/postmaster.pid")).unwrap();
+    let file = std::fs::read_to_string(machine.home.join("postgres/cluster/data/postmaster.pid")).unwrap();
     Pid::from_raw(file.lines().next().unwrap().parse().unwrap()).unwrap()
 }
 
@@ -51,12 +51,13 @@ async fn an_idle_stack_exits_but_not_under_a_live_run_and_keeps_its_history() {
     let other = Machine::new();
     other.configure("idle_exit = '300ms'");
     other.call(&["status", "t"]).await.exited(1).said_only(&["there is no task"]);
-    eventually("the idle stack's exit", async || !other.home.join("postgres/cluster/postmaster.pid").exists()).await;
+    eventually("the idle stack's exit", async || !other.home.join("postgres/cluster/data/postmaster.pid").exists())
+        .await;
     assert_eq!(machine.stack().await, stack);
 
     run.release().await;
     run.output().await.exited(0);
-    eventually("the stack's exit", async || !machine.home.join("postgres/cluster/postmaster.pid").exists()).await;
+    eventually("the stack's exit", async || !machine.home.join("postgres/cluster/data/postmaster.pid").exists()).await;
     assert_eq!(machine.status("t").await["facts"]["status"], "TASK_STATUS_DONE");
 }
 

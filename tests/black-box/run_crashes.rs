@@ -81,3 +81,28 @@ async fn a_save_that_the_stack_died_in_is_taken_over_without_waiting_for_its_lea
     assert_eq!(std::fs::read_dir(&machine.dir).unwrap().count(), 3000);
     assert_eq!(machine.status("t").await["latest_run"]["save"]["attempts_used"], 1);
 }
+
+#[tokio::test]
+async fn a_result_outlasts_a_stack_that_cannot_be_restarted_for_a_while() {
+    let machine = Machine::new();
+    let mut run = machine.start(&[], TWO_PARTS);
+    run.prints("ready").await;
+    machine.configure("broken");
+    machine.kill_stack().await;
+    run.release().await;
+    run.says("still trying").await;
+    machine.configure("");
+    run.output().await.exited(0);
+    machine.assert_files(&[("work", "1\n")]);
+}
+
+#[tokio::test]
+async fn a_signal_ends_the_wait_for_a_stack_that_does_not_come_back() {
+    let machine = Machine::new();
+    let run = machine.start(&[], TWO_PARTS);
+    run.prints("ready").await;
+    machine.configure("broken");
+    machine.kill_stack().await;
+    run.signal(rustix::process::Signal::TERM);
+    run.output().await.exited(130).said("settings.toml");
+}

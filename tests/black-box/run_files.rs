@@ -126,3 +126,11 @@ async fn a_directory_that_is_swapped_away_is_not_written_until_it_is_back() {
     run.output().await.exited(0);
     machine.assert_files(&[("file", "run")]);
 }
+
+#[tokio::test]
+async fn a_command_that_locks_its_own_directory_is_still_saved() {
+    let machine = Machine::of_ordinary_user();
+    machine.configure("recovery.save_attempts = 1");
+    machine.run(&[], "echo work > file; chmod 0 .").await.exited(0);
+    machine.assert_files(&[("file", "work\n")]);
+}

@@ -123,3 +123,44 @@ async fn the_command_has_the_directorys_path_its_own_user_and_the_streams() {
     assert_eq!(run.output().await.exited(0).stdout, format!("{}\n{user}\n", machine.dir.display()));
     machine.assert_files(&[("absolute", "new\n")]);
 }
+
+#[tokio::test]
+async fn two_calls_that_share_an_episode_share_its_budget() {
+    let machine = Machine::new();
+    let arguments = [
+        "run",
+        "--task",
+        "t",
+        "--attempts",
+        "2",
+        "--retry-delay",
+        "1h",
+        "--",
+        "sh",
+        "-c",
+        "echo $BELAY_ATTEMPT >> runs; false",
+    ];
+    let calls = [(); 2].map(|()| machine.belay(&arguments));
+    let mut waiting = Vec::new();
+    for mut call in calls {
+        let call = Process::spawn(&mut call);
+        call.says("the next run starts in").await;
+        waiting.push(call);
+    }
+    machine.steer("2 hours").await;
+    for call in waiting {
+        call.output().await.exited(1).said("not done after 2 runs");
+    }
+    machine.assert_files(&[("runs", "1\n2\n")]);
+}
+
+#[tokio::test]
+async fn nohup_protects_the_command() {
+    let machine = Machine::new();
+    let script = format!("exec nohup {} run --attempts 1 -- sh -c 'kill -HUP $$'", env!("CARGO_BIN_EXE_belay"));
+    let mut command = tokio::process::Command::new("sh");
+    Process::spawn(command.args(["-c", &script]).current_dir(&machine.dir).env("BELAY_HOME", &machine.home))
+        .output()
+        .await
+        .exited(0);
+}

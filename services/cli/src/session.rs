@@ -9,7 +9,11 @@ use belay_client::{Address, Backoff, Connection, RecoveryClient, Tls, Token, Wor
 use tonic::{Response, Status};
 
 use crate::Usage;
+use crate::output::say;
 use crate::stack::{self, Home};
+
+/// How long any call is repeated while Belay is unavailable.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     /// The home whose stack this session restarts if it dies.
@@ -18,8 +22,8 @@ pub struct Session {
     workspace: Connection,
     person: Token,
     platform: Token,
-    /// How long to keep repeating a call while Belay is unavailable.
-    pub patience: Duration,
+    /// Whether to keep repeating a call after [`PATIENCE`].
+    pub persists: fn() -> bool,
 }
 
 /// A variable, unless it is unset or empty.
@@ -38,7 +42,7 @@ impl Session {
     }
 
     pub async fn open() -> anyhow::Result<Self> {
-        let patience = Duration::from_secs(5);
+        let persists = || false;
         let Some(address) = parsed("BELAY_ADDRESS", str::parse::<Address>)? else {
             let home = Home::open()?;
             stack::ensure(&home).await?;
@@ -50,7 +54,7 @@ impl Session {
                 workspace: connection,
                 person,
                 platform,
-                patience,
+                persists,
             });
         };
         let tls = variable("BELAY_CA_FILE").map(|file| Tls { ca_file: file.into(), ..Tls::default() });
@@ -63,7 +67,7 @@ impl Session {
             workspace: Connection::new(&workspace, tls.as_ref())?,
             platform: parsed("BELAY_PLATFORM_TOKEN", Token::new)?.unwrap_or_else(|| person.clone()),
             person,
-            patience,
+            persists,
         })
     }
 
@@ -125,12 +129,19 @@ impl Session {
         if refusal.reason != Reason::Unavailable {
             return Err(refusal.into());
         }
-        if let Some(home) = &self.local {
-            stack::ensure(home).await?;
-        }
-        if outage.since.get_or_insert_with(Instant::now).elapsed() > self.patience {
-            let fix = if self.local.is_some() { "run `belay doctor`" } else { "check BELAY_ADDRESS" };
-            return Err(refusal).context(format!("Belay cannot be reached ({fix})"));
+        let cause = match &self.local {
+            Some(home) => stack::ensure(home).await.err(),
+            None => None,
+        };
+        let cause = cause.unwrap_or_else(|| refusal.into());
+        if outage.since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if !(self.persists)() {
+                let fix = if self.local.is_some() { "run `belay doctor`" } else { "check BELAY_ADDRESS" };
+                return Err(cause).context(format!("Belay cannot be reached ({fix})"));
+            }
+            if !std::mem::replace(&mut outage.said, true) {
+                say!("Belay cannot be reached; still trying: {cause:#}");
+            }
         }
         outage.backoff.wait().await;
         Ok(())
@@ -140,6 +151,7 @@ impl Session {
 #[derive(Default)]
 struct Outage {
     since: Option<Instant>,
+    said: bool,
     backoff: Backoff,
 }
 

@@ -105,6 +105,14 @@ impl Deployment {
         *self.service(name) = self.serve(name, address.split("//").last().unwrap()).await;
     }
 
+    /// Points a client command at this deployment.
+    pub fn reach<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("BELAY_ADDRESS", self.address("recovery").to_string());
+        command.env("BELAY_WORKSPACE_ADDRESS", self.address("workspace").to_string());
+        command.env("BELAY_TOKEN", self.token_text("acme", "owner"));
+        command.env("BELAY_PLATFORM_TOKEN", self.token_text("acme", "platform"))
+    }
+
     pub fn connect(&self, name: &str) -> Connection {
         Connection::new(self.address(name), self.tls.as_ref()).unwrap()
     }
@@ -139,13 +147,7 @@ impl Deployment {
     /// Moves recovery's clock forward.
     pub async fn steer(&mut self, by: Duration) {
         self.ahead += by;
-        let steer = format!(
-            "CREATE OR REPLACE FUNCTION belay_recovery.clock() RETURNS timestamptz LANGUAGE sql
-               AS $$ SELECT clock_timestamp() + interval '{} milliseconds' $$;
-             NOTIFY belay_recovery",
-            self.ahead.as_millis()
-        );
-        sqlx::raw_sql(AssertSqlSafe(steer)).execute(&self.database).await.unwrap();
+        steer(&self.database, &format!("{} milliseconds", self.ahead.as_millis())).await;
     }
 
     pub async fn quiet(&self) {
@@ -164,4 +166,14 @@ impl Drop for Deployment {
             self.services.iter().for_each(|service| eprintln!("{}:\n{}", service.name, service.process.log()));
         }
     }
+}
+
+/// Sets recovery's clock ahead of the real one by an SQL interval, and wakes its worker.
+pub async fn steer(database: &PgPool, ahead: &str) {
+    let steer = format!(
+        "CREATE OR REPLACE FUNCTION belay_recovery.clock() RETURNS timestamptz LANGUAGE sql
+           AS $$ SELECT clock_timestamp() + interval '{ahead}' $$;
+         NOTIFY belay_recovery"
+    );
+    sqlx::raw_sql(AssertSqlSafe(steer)).execute(database).await.unwrap();
 }

@@ -126,6 +126,16 @@ impl Machine {
         Pid::from_raw(socket.peer_cred().ok()?.pid()?)
     }
 
+    /// Sets the local stack's clock ahead by an SQL interval.
+    pub async fn steer(&self, ahead: &str) {
+        let socket = self.home.join("postgres/cluster");
+        let options = sqlx::postgres::PgConnectOptions::new()
+            .socket(socket)
+            .username(belay_postgres::SUPERUSER)
+            .database("postgres");
+        super::deployment::steer(&sqlx::PgPool::connect_with(options).await.unwrap(), ahead).await;
+    }
+
     pub async fn kill_stack(&self) {
         let pid = self.stack().await.expect("the stack is not running");
         let process = pidfd_open(pid, PidfdFlags::empty()).unwrap();

@@ -12,9 +12,8 @@ mod signals;
 mod task;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use belay_api::recovery::{Ending, NextStep, ResultState};
+use belay_api::recovery::{Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
 use self::signals::Signals;
@@ -23,8 +22,8 @@ use crate::args::RunArguments;
 use crate::output::{quoted, say};
 use crate::session::Session;
 
-/// How long an outage a run outlasts, once Belay has answered at all.
-const PATIENCE: Duration = Duration::from_mins(10);
+/// So many signals end this process whatever it waits for. The stack still saves the run.
+const INSISTENT: u32 = 3;
 
 /// One call of `belay run`.
 struct Platform {
@@ -36,6 +35,10 @@ struct Platform {
     signals: Signals,
     /// Whether any save that this call reported had conflicts.
     conflicts: bool,
+    /// Whether this call has taken part in an episode. From then on it is no new instruction.
+    joined: bool,
+    /// The last run whose save this call reported.
+    reported: Option<String>,
 }
 
 pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
@@ -48,24 +51,44 @@ pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
     };
     let task =
         arguments.task.clone().unwrap_or_else(|| format!("run-{}", &uuid::Uuid::new_v4().simple().to_string()[..10]));
-    let mut platform = Platform { arguments, directory, task, session, signals, conflicts: false };
-
-    let workspace = platform.bind_directory().await?;
-    platform.session.patience = PATIENCE;
-    if let Some(exit) = platform.take_up_task(&workspace).await? {
-        return Ok(exit);
+    let mut platform = Platform {
+        arguments,
+        directory,
+        task,
+        session,
+        signals: signals.clone(),
+        conflicts: false,
+        joined: false,
+        reported: None,
+    };
+    let exit = tokio::select! {
+        exit = platform.run_to_the_end(container) => exit,
+        () = signals.reach(INSISTENT) => Ok(Exit::Stopped),
+    };
+    match exit {
+        Err(error) if signals.count() > 0 => {
+            say!("{error:#}");
+            Ok(Exit::Stopped)
+        }
+        exit => exit,
     }
-    platform.run_to_the_end(container).await
 }
 
 impl Platform {
     async fn run_to_the_end(&mut self, first: Container) -> anyhow::Result<Exit> {
+        let workspace = self.bind_directory().await?;
+        // From here on, giving up on an outage could throw a result away.
+        self.session.persists = signals::none_yet;
         let mut container = Some(first);
+        if let Some(exit) = self.take_up_task(&workspace).await? {
+            return Ok(exit);
+        }
         loop {
-            let started = match self.take_turn().await? {
+            let started = match self.take_turn(&workspace).await? {
                 Ok(started) => started,
                 Err(exit) => return Ok(exit),
             };
+            self.joined = true;
             let container = match container.take() {
                 Some(container) => container,
                 None => Container::create(self.arguments.containment).await?,
@@ -75,18 +98,24 @@ impl Platform {
                 Ok(settled) => settled,
                 Err(exit) => return Ok(exit),
             };
-
-            if run.result_state() == ResultState::Committed && run.next_step() == NextStep::Done {
-                return Ok(if self.conflicts { Exit::DoneWithConflicts } else { Exit::Done });
-            }
-            if task.stopped || run.ending() == Ending::Stopped {
-                return Ok(self.stopped());
-            }
             // Another call with the same --task may have taken the continuation already.
-            if task.continuation.is_none() && task.latest_run.as_ref().is_some_and(|latest| latest.id == run.id) {
-                narrate::not_done(&run, &self.task);
-                return Ok(Exit::NotDone);
+            let moved_on =
+                !task.starting_run_id.is_empty() || task.latest_run.as_ref().is_some_and(|latest| latest.id != run.id);
+            if is_done(&run) || run.ending() == Ending::Stopped || !(moved_on || task.continuation.is_some()) {
+                return Ok(self.outcome(&run, &task));
             }
+        }
+    }
+
+    /// How this call ends when nothing follows `run`.
+    fn outcome(&self, run: &Run, task: &Task) -> Exit {
+        if is_done(run) {
+            if self.conflicts { Exit::DoneWithConflicts } else { Exit::Done }
+        } else if task.stopped || run.ending() == Ending::Stopped {
+            self.stopped()
+        } else {
+            narrate::not_done(run, &self.task);
+            Exit::NotDone
         }
     }
 
@@ -94,4 +123,8 @@ impl Platform {
         say!("task {} is stopped, and is not continued", quoted(&self.task));
         Exit::Stopped
     }
+}
+
+fn is_done(run: &Run) -> bool {
+    run.result_state() == ResultState::Committed && run.next_step() == NextStep::Done
 }

@@ -75,6 +75,7 @@ impl Platform {
     /// Says how the run stopped and what was saved. If nothing was, this call ends here.
     async fn report(&mut self, run: &Run) -> anyhow::Result<Option<Exit>> {
         let save = run.save.clone().unwrap_or_default();
+        self.reported = Some(run.id.clone());
         if narrate::never_ran(run) {
             return Ok(None);
         }

@@ -9,6 +9,11 @@ use crate::serve::Termination;
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static TO_FORWARD: AtomicI32 = AtomicI32::new(0);
 
+pub fn none_yet() -> bool {
+    COUNT.load(SeqCst) == 0
+}
+
+#[derive(Clone)]
 pub struct Signals(watch::Receiver<()>);
 
 impl Signals {

@@ -30,18 +30,28 @@ impl Platform {
 
     /// Leaves the task ready for `StartRun`, or says why this call ends here.
     pub(super) async fn take_up_task(&mut self, workspace: &str) -> anyhow::Result<Option<Exit>> {
-        let mut reported = None;
         loop {
             let existing = self.existing_task().await?;
             if let Some(task) = &existing {
                 self.check_same_directory(task, workspace).await?;
-                let run = task.latest_run.as_ref().filter(|run| reported.as_ref() != Some(&run.id));
-                if let Some(run) = run.filter(|run| task.continuation.is_some() || !narrate::is_settled(run)) {
-                    if let Some(exit) = self.await_earlier_run(run).await? {
-                        return Ok(Some(exit));
+                if !task.starting_run_id.is_empty() {
+                    say!("waiting for a start of task {} to be confirmed or undone", quoted(&self.task));
+                    tokio::select! {
+                        over = self.session.watch(&self.task, |now| (now.starting_run_id != task.starting_run_id).then_some(())) => over?,
+                        () = self.signals.reach(1) => return Ok(Some(Exit::Stopped)),
                     }
-                    reported = Some(run.id.clone());
                     continue;
+                }
+                self.joined |= task.continuation.is_some();
+                let unreported = task.latest_run.as_ref().filter(|run| self.reported.as_ref() != Some(&run.id));
+                if let Some(run) = unreported.filter(|run| self.joined || !narrate::is_settled(run)) {
+                    match self.await_earlier_run(run).await? {
+                        Some(exit) => return Ok(Some(exit)),
+                        None => continue,
+                    }
+                }
+                if self.joined && task.continuation.is_none() {
+                    return Ok(Some(self.outcome(&task.latest_run.clone().unwrap_or_default(), task)));
                 }
             }
             match self.mirror(existing, workspace).await {
@@ -111,7 +121,7 @@ impl Platform {
         let put =
             self.session.call(request, async |request| self.session.as_platform().put_task(request).await).await?;
         let task = put.task.unwrap_or_default();
-        if existing.is_some() && task.continuation.is_none() {
+        if existing.is_some() && !self.joined && task.continuation.is_none() {
             let request =
                 ReopenTaskRequest { request_id: request_id(), task_id: task.id, expected_version: Some(task.version) };
             self.session.call(request, async |request| self.session.as_person().reopen_task(request).await).await?;
@@ -120,7 +130,7 @@ impl Platform {
     }
 
     /// Starts the task's next run, waiting as long as admission says.
-    pub(super) async fn take_turn(&mut self) -> anyhow::Result<Result<Started, Exit>> {
+    pub(super) async fn take_turn(&mut self, workspace: &str) -> anyhow::Result<Result<Started, Exit>> {
         let mut said = None;
         loop {
             if self.signals.count() > 0 {
@@ -139,8 +149,7 @@ impl Platform {
                     Some(Reason::TaskStopped) => return Ok(Err(self.stopped())),
                     // Another call with the same --task has started or finished the run that this one waited for.
                     Some(Reason::RunLive | Reason::TaskClosed | Reason::BoardDecides) => {
-                        let workspace = self.bind_directory().await?;
-                        if let Some(exit) = self.take_up_task(&workspace).await? {
+                        if let Some(exit) = self.take_up_task(workspace).await? {
                             return Ok(Err(exit));
                         }
                     }

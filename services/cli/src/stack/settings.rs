@@ -8,11 +8,12 @@ use config::{Config, File, FileFormat};
 use super::Home;
 use crate::serve::settings::{deserialize, toml_file};
 
-/// A `belay run` takes its turn within milliseconds or is gone, and a person is watching the first retries of a save.
+/// A `belay run` takes its turn and starts within milliseconds or is gone, and a person is watching the first retries of a save.
 const DEFAULTS: &str = r#"
 idle_exit = "15min"
 
 [recovery]
+start_deadline = "5s"
 turn = "2s"
 save_delay = "2s"
 

@@ -49,6 +49,7 @@ impl<'a> View<'a> {
                 time_limit: facts.time_limit.map(duration),
             }),
             stopped: task.stopped,
+            starting_run_id: text(self.state.live_run().map(|run| run.id).filter(|id| Some(*id) != task.latest_run)),
             episode: task.episode.map(|episode| wire::Episode {
                 continuations_used: episode.used,
                 continuations_allowed: episode.allowed,

@@ -74,19 +74,26 @@ pub(super) fn end(state: &mut TaskState, moment: &mut Moment, id: RunId, report:
     }
 }
 
+/// Moves a run's accepted result on, if it has one, and returns its next step.
+fn resolve_result(state: &mut TaskState, id: RunId, to: ResultState) -> Option<NextStep> {
+    let RunState::Ended(ended) = &mut state.run_mut(id)?.state else { return None };
+    let (next_step, result) = ended.result.as_mut().filter(|(_, result)| *result == ResultState::Accepted)?;
+    *result = to;
+    Some(*next_step)
+}
+
+pub(super) fn supersede_result(state: &mut TaskState, moment: &mut Moment, id: RunId, why: &str) {
+    if resolve_result(state, id, ResultState::Superseded).is_some() {
+        moment.record(EventKind::ResultSuperseded, id, why);
+    }
+}
+
 /// Applies a run's accepted result, if it has one, now that its files are safe.
 pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunId) {
-    let wanted = state.run(id).is_some_and(|run| state.task.wants(&run.agent));
-    let Some(RunState::Ended(Ended { result: Some((next_step, result @ ResultState::Accepted)), .. })) =
-        state.run_mut(id).map(|run| &mut run.state)
-    else {
-        return;
-    };
-    if !wanted {
-        *result = ResultState::Superseded;
-        return moment.record(EventKind::ResultSuperseded, id, "the task was closed or reassigned");
+    if !state.run(id).is_some_and(|run| state.task.wants(&run.agent)) {
+        return supersede_result(state, moment, id, "the task was closed or reassigned");
     }
-    *result = ResultState::Committed;
+    let Some(next_step) = resolve_result(state, id, ResultState::Committed) else { return };
     moment.record(EventKind::ResultCommitted, id, "");
     let status = match next_step {
         NextStep::Done => Status::Done,

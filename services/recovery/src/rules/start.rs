@@ -149,4 +149,6 @@ pub(super) fn undo(state: &mut TaskState, moment: &mut Moment, id: RunId, why: &
     if let Some(continuation) = state.continuation_mut(consumed) {
         continuation.wait_again();
     }
+    // Whoever saw that nothing was owed must look again.
+    state.task.version += 1;
 }

@@ -38,7 +38,11 @@ pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal>
         return Err(Reason::RunLive.because(format!("run {} is live: wait for it, or call StopRun", run.id)));
     }
     moment.record(EventKind::TaskReopened, None, "");
-    continuation::withdraw(state, moment, "a person gave a new instruction");
+    let why = "a person gave a new instruction";
+    continuation::withdraw(state, moment, why);
+    if let Some(run) = state.task.latest_run {
+        ending::supersede_result(state, moment, run, why);
+    }
     action::settle_episode(state, moment, ActionOutcome::Retired);
     state.task.stopped = false;
     state.task.episode = None;

@@ -236,6 +236,24 @@ fn a_late_proof_makes_the_next_attempt_due() {
     assert_eq!(world.save().due(), Some(world.moment.now));
 }
 
+#[test]
+fn a_new_instruction_outranks_a_result_that_still_waits_for_its_files() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(success(Some(NextStep::Done)));
+    world.apply(stop::reopen).unwrap();
+    world.hear(run, true);
+    assert_eq!(world.state.task.facts.status, Status::Todo);
+}
+
+#[test]
+fn an_undone_start_makes_an_earlier_view_of_the_task_stale() {
+    let mut world = World::new(Some(WORKSPACE));
+    world.apply(|state, moment| start::begin(state, moment, None)).unwrap();
+    let seen = world.state.task.version;
+    world.pass(60);
+    assert_eq!(world.state.task.check_version(Some(seen)).unwrap_err().reason, Reason::VersionConflict);
+}
+
 fn step(world: &mut World, choice: u8) {
     let live = world.state.live_run().map(|run| run.id);
     let finish = |world: &mut World, report| {

@@ -1,5 +1,7 @@
 //! A local sandbox's files: filled from the head, exported to a snapshot, merged into the directory, and removed.
 
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use belay_api::workspace::Changes;
@@ -85,6 +87,10 @@ impl Files {
         let wrong_root = |why| Reason::SourceRefused.because(format!("the sandbox {path:?} {why}"));
         if !path.try_exists().unwrap_or(true) {
             return Err(wrong_root("is missing"));
+        }
+        // The root is Belay's own, whatever the agent did to its mode. If this fails, opening it says why.
+        if path.symlink_metadata().is_ok_and(|status| status.is_dir() && status.mode() & 0o500 != 0o500) {
+            let _ = std::fs::set_permissions(&path, Permissions::from_mode(0o700));
         }
         let root = Root::open(&path).map_err(storage)?;
         if !Identity::of(&root, &self.process.boot_id).map_err(|error| failure(false, error))?.is_same_as(&filled.root)

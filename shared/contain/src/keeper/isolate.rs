@@ -70,9 +70,10 @@ pub(super) fn reap(keeper: Pid) -> io::Result<()> {
 }
 
 /// An ignored signal stays ignored across exec. Commands must not inherit that, and an ignored SIGCHLD would cost the
-/// keeper their exit statuses. The keeper itself is safe behind its mask.
+/// keeper their exit statuses. The keeper itself is safe behind its mask. SIGHUP is left as it came, for
+/// that is how `nohup` works.
 fn reset_signal_dispositions() {
-    for signal in 1..=libc::SIGRTMAX() {
+    for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGHUP) {
         // SAFETY: the default disposition runs no code. The call fails, harmlessly, for those that cannot be changed.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }

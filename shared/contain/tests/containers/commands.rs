@@ -46,7 +46,7 @@ pub async fn a_command_starts_with_nothing_of_belays(preference: Preference) {
     let list_descriptors = "ls /proc/self/fd";
     let users_own = std::process::Command::new("sh").args(["-c", list_descriptors]).output().unwrap().stdout;
     // SAFETY: ignoring a signal runs no code.
-    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
     let dir = tempdir().unwrap();
     let mut container = Container::create(preference).await.unwrap();
     container.enter(dir.path(), dir.path()).await.unwrap();
@@ -62,8 +62,8 @@ pub async fn a_command_starts_with_nothing_of_belays(preference: Preference) {
     let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
     let mask = |name| u64::from_str_radix(field(name).unwrap(), 16).unwrap();
     assert_eq!(mask("SigBlk:"), 0);
-    // The C library keeps signals 32 and 33 to itself.
-    assert_eq!(mask("SigIgn:") & !(0b11 << 31), 0);
+    // The C library keeps signals 32 and 33 to itself, and SIGHUP is the user's.
+    assert_eq!(mask("SigIgn:") & !(0b11 << 31 | 1), 0);
     assert_eq!(field("Uid:").unwrap(), geteuid().as_raw().to_string());
     assert_eq!(field("Gid:").unwrap(), getegid().as_raw().to_string());
     if !geteuid().is_root() {
