@@ -55,6 +55,17 @@ impl Root {
         &self.path
     }
 
+    /// Refuses to go on if writing `needed` bytes would leave less than `floor` free on its disk.
+    pub(crate) fn check_room(&self, needed: u64, floor: u64) -> Result<(), Error> {
+        let disk = rustix::fs::fstatvfs(self).map_err(|errno| Error::io("measure the disk of", &self.path, errno))?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        // A filesystem with no fixed size reports no blocks at all.
+        if disk.f_blocks > 0 && free < needed.saturating_add(floor) {
+            return Err(Error::NoRoom { path: self.path.clone(), needed, free, floor });
+        }
+        Ok(())
+    }
+
     /// Opens it again and lists it. A descriptor has one position, so listings cannot share one.
     pub(crate) fn list(&self) -> Result<(OwnedFd, Vec<OsString>), Error> {
         list_directory(self, OsStr::new(".")).map_err(|errno| Error::io("list", &self.path, errno))

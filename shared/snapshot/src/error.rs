@@ -13,7 +13,9 @@ pub enum Error {
     #[error("the tree exceeds the limit of {limit}, at {path:?}")]
     LimitExceeded { limit: Limit, path: PathBuf },
 
-    #[error("filling {path:?} takes {needed} of the {free} bytes free, which breaks the free-space floor of {floor}")]
+    #[error(
+        "writing to {path:?} takes {needed} of the {free} bytes free, which breaks the free-space floor of {floor}"
+    )]
     NoRoom { path: PathBuf, needed: u64, free: u64, floor: u64 },
 
     #[error("cannot fill {path:?}: it is not empty")]
@@ -21,6 +23,12 @@ pub enum Error {
 
     #[error("{path:?} is not a path inside a snapshot: it must be relative, with no `..`")]
     InvalidPath { path: PathBuf },
+
+    #[error("the archive cannot be imported: {reason}")]
+    InvalidArchive { reason: String },
+
+    #[error("the archive is cut short: it ends before its end-of-archive marker")]
+    TruncatedArchive,
 
     #[error("pack {pack} is damaged: {defect}")]
     DamagedPack { pack: PackId, defect: Defect },
@@ -56,11 +64,14 @@ impl Error {
             Self::LimitExceeded { .. }
             | Self::NotEmpty { .. }
             | Self::InvalidPath { .. }
+            | Self::InvalidArchive { .. }
             | Self::DamagedPack { .. }
             | Self::MissingBlob { .. }
             | Self::MalformedBlob { .. } => true,
             // During a rolling upgrade, the next attempt may reach a newer replica.
             Self::NewerFormat { .. } => false,
+            // The sender may have died, and the next attempt may bring the rest.
+            Self::TruncatedArchive => false,
             Self::NoRoom { .. } | Self::Io { .. } | Self::System { .. } | Self::Store { .. } | Self::Cancelled => false,
         }
     }
@@ -75,6 +86,10 @@ impl Error {
 
     pub(crate) fn store(action: &'static str, key: impl fmt::Display, cause: object_store::Error) -> Self {
         Self::Store { action, key: key.to_string(), cause: Box::new(cause) }
+    }
+
+    pub(crate) fn invalid_archive(reason: impl Into<String>) -> Self {
+        Self::InvalidArchive { reason: reason.into() }
     }
 
     pub(crate) fn malformed(blob: BlobId, expected: &'static str) -> Self {

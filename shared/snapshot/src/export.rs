@@ -13,14 +13,26 @@ use crate::error::Error;
 use crate::id::SnapshotId;
 use crate::reader::Reader;
 use crate::storage::Repository;
-use crate::tree::{Entry, Kind, Timestamp};
+use crate::tree::{Entry, Kind, OmissionReason, Timestamp};
 
-const RECORD: u64 = 512;
+pub(crate) const RECORD: u64 = 512;
+/// The pax keyword that marks an omitted entry.
+pub(crate) const OMITTED: &str = "BELAY.omitted";
 const WRITE: &str = "write the archive";
 
 impl Repository {
     /// Writes a snapshot to `out` as a tar archive. Omitted entries are left out, and holes become zeros.
     pub fn export_tar(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
+        self.export(snapshot, out, |entry| !matches!(entry.kind, Kind::Omitted(_)))
+    }
+
+    /// Like [`export_tar`](Self::export_tar), but [`import_tar`](Self::import_tar) gets the omitted entries back too.
+    /// Other readers see a named pipe in the place of each.
+    pub fn export_tar_with_omissions(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
+        self.export(snapshot, out, |_| true)
+    }
+
+    fn export(&self, snapshot: SnapshotId, out: impl Write, is_wanted: fn(&Entry) -> bool) -> Result<(), Error> {
         let failed = Error::system(WRITE);
         let reader = self.reader()?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
@@ -28,6 +40,9 @@ impl Repository {
         let mut headers = Builder::new(Vec::new());
         let mut walk = reader.walk(snapshot.root())?;
         while let Some(entry) = walk.next()? {
+            if !is_wanted(&entry) {
+                continue;
+            }
             append_header(&mut headers, &walk.directory().join(&entry.name), &entry).map_err(&failed)?;
             out.write_all(headers.get_ref()).map_err(&failed)?;
             headers.get_mut().clear();
@@ -44,7 +59,10 @@ fn append_header(headers: &mut Builder<Vec<u8>>, path: &Path, entry: &Entry) -> 
         Kind::File(_) => new_header(EntryType::Regular, entry.size()),
         Kind::Directory(_) => new_header(EntryType::Directory, 0),
         Kind::Symlink(_) => new_header(EntryType::Symlink, 0),
-        Kind::Omitted(_) => return Ok(()),
+        Kind::Omitted(reason) => {
+            headers.append_pax_extensions([(OMITTED, keyword(reason).as_bytes())])?;
+            new_header(EntryType::Fifo, 0)
+        }
     };
     header.set_mode(entry.mode);
     header.set_mtime(entry.mtime.seconds.try_into().unwrap_or(0));
@@ -62,6 +80,17 @@ fn append_header(headers: &mut Builder<Vec<u8>>, path: &Path, entry: &Entry) -> 
         header.set_link_name_literal("@LongLink")?;
     }
     headers.append_data(&mut header, path, io::empty())
+}
+
+/// The value of an [`OMITTED`] record.
+pub(crate) fn keyword(reason: OmissionReason) -> &'static str {
+    match reason {
+        OmissionReason::Socket => "socket",
+        OmissionReason::Pipe => "pipe",
+        OmissionReason::Device => "device",
+        OmissionReason::Unreadable => "unreadable",
+        OmissionReason::Unstable => "unstable",
+    }
 }
 
 fn new_header(kind: EntryType, size: u64) -> Header {

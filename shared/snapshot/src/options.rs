@@ -27,7 +27,7 @@ pub struct Limits {
     pub bytes: u64,
     /// The components of the longest path. Default: 256. Values above 4,096 count as 4,096.
     pub depth: u32,
-    /// The bytes that a fill must leave free on its disk. Default: 1 GiB.
+    /// The bytes that a fill must leave free on its disk, and a checkpoint on a local store's. Default: 1 GiB.
     pub free_space_floor: u64,
 }
 

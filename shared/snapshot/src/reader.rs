@@ -1,6 +1,7 @@
 //! Reading snapshots. Whatever a [`Reader`] returns or writes has been checked against its hash first.
 
 use std::fs::File;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::vec;
@@ -32,6 +33,14 @@ pub struct Reader {
     cache: Mutex<BlockCache>,
 }
 
+/// A part of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stretch<'a> {
+    Bytes(&'a [u8]),
+    /// A hole of this length.
+    Zeros(u64),
+}
+
 impl Reader {
     /// A directory's entries, sorted by the bytes of their names. Start at [`SnapshotId::root`](crate::SnapshotId::root).
     pub fn entries(&self, tree: TreeId) -> Result<Vec<Entry>, Error> {
@@ -56,6 +65,24 @@ impl Reader {
             offset += chunk.length;
         }
         file.set_len(content.size).map_err(&failed)
+    }
+
+    /// Shows `visit` a file's bytes in order, at most 1 MiB at a time, until it breaks. Returns what it broke with.
+    pub fn read_content<T>(
+        &self,
+        content: &Content,
+        mut visit: impl FnMut(Stretch) -> ControlFlow<T>,
+    ) -> Result<Option<T>, Error> {
+        for chunk in self.chunks(content)? {
+            let flow = match self.locate(chunk)? {
+                Some(location) => visit(Stretch::Bytes(&self.blob(location)?)),
+                None => visit(Stretch::Zeros(chunk.length)),
+            };
+            if let ControlFlow::Break(value) = flow {
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the bytes of `file` equal `content`. It compares hashes, and so fetches no file data.

@@ -18,6 +18,10 @@ pub(crate) fn count() -> usize {
 
 /// Runs `work`, and the parallel iterators in it, on a new pool.
 pub(crate) fn run<T: Send>(limits: &Limits, work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+    pool(limits)?.install(work)
+}
+
+pub(crate) fn pool(limits: &Limits) -> Result<rayon::ThreadPool, Error> {
     // A worker that waits for a subdirectory takes other work onto the same stack. Untouched stack costs no memory.
     let stack = (16 << 20) + limits.max_depth() as usize * (256 << 10);
     rayon::ThreadPoolBuilder::new()
@@ -25,8 +29,7 @@ pub(crate) fn run<T: Send>(limits: &Limits, work: impl FnOnce() -> Result<T, Err
         .thread_name(|index| format!("snapshot-{index}"))
         .stack_size(stack)
         .build()
-        .map_err(|error| Error::system("start worker threads")(io::Error::other(error)))?
-        .install(work)
+        .map_err(|error| Error::system("start worker threads")(io::Error::other(error)))
 }
 
 /// Ignores poisoning: the pool passes a worker's panic on to the caller, so no result of it is ever used.

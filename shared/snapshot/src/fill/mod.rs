@@ -43,7 +43,7 @@ impl Repository {
         }
         let reader = self.reader()?;
         let plan = Plan::new(&reader, snapshot, options)?;
-        check_room(into, plan.disk_bytes, options.limits.free_space_floor)?;
+        into.check_room(plan.disk_bytes, options.limits.free_space_floor)?;
 
         let catalog = reader.into_catalog();
         let sync_each = plan.entries() <= FEW_ENTRIES;
@@ -61,16 +61,6 @@ impl Repository {
         }
         Ok(())
     }
-}
-
-fn check_room(root: &Root, needed: u64, floor: u64) -> Result<(), Error> {
-    let disk = rustix::fs::fstatvfs(root).map_err(|errno| Error::io("measure the disk of", root.path(), errno))?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    // A filesystem with no fixed size reports no blocks at all.
-    if disk.f_blocks > 0 && free < needed.saturating_add(floor) {
-        return Err(Error::NoRoom { path: root.path().to_owned(), needed, free, floor });
-    }
-    Ok(())
 }
 
 struct Fill<'a> {

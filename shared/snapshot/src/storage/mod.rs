@@ -22,6 +22,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use crate::disk::Root;
 use crate::error::Error;
 use crate::id::PackId;
 
@@ -98,6 +99,14 @@ impl Repository {
         let key = self.key(pack);
         let put = self.store.objects.put(&key, PutPayload::from_iter(parts)).await;
         put.map(drop).map_err(|cause| Error::store("write", &key, cause))
+    }
+
+    /// Refuses a pack that would leave less than `floor` free on a local store's disk. No other store has a known size.
+    fn check_room(&self, needed: u64, floor: u64) -> Result<(), Error> {
+        let Some(local) = &self.store.local else { return Ok(()) };
+        let dir = local.path_to_filesystem(&self.packs).map_err(|cause| Error::store("find", &self.packs, cause))?;
+        // A repository's directories come with its first pack.
+        Root::open(dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&dir))?.check_room(needed, floor)
     }
 
     /// Makes every listed pack durable. A local pack shows from its rename on, but its writer may die before it has

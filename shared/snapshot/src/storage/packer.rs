@@ -65,6 +65,12 @@ impl<'a> Packer<'a> {
         }
     }
 
+    /// Makes it refuse any pack that would leave less than `floor` bytes free on a local store's disk.
+    pub fn with_floor(self, floor: Option<u64>) -> Self {
+        lock(&self.output).floor = floor;
+        self
+    }
+
     /// Records that the snapshot needs a blob which the repository already has.
     pub fn rely_on(&self, blob: Location) {
         self.relied_on[self.catalog.pack_of(blob.block)].store(true, Relaxed);
@@ -157,14 +163,21 @@ struct Output {
     uploads: VecDeque<JoinHandle<Result<(), Error>>>,
     packs: Vec<PackId>,
     stored_bytes: u64,
+    floor: Option<u64>,
 }
 
 impl Output {
     fn upload(&mut self, repository: &Repository) -> Result<(), Error> {
         self.wait_until_at_most(UPLOADS_IN_FLIGHT - 1)?;
         let (id, parts) = mem::take(&mut self.pack).seal();
+        let size = parts.iter().map(|part| part.len() as u64).sum();
+        if let Some(floor) = self.floor {
+            // The disk does not yet show all of a pack that is still being written.
+            self.wait_until_at_most(0)?;
+            repository.check_room(size, floor)?;
+        }
         self.packs.push(id);
-        self.stored_bytes += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        self.stored_bytes += size;
 
         // A thread and not a task, so that waiting for it never depends on the runtime having a worker free.
         let repository = repository.clone();

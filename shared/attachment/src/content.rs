@@ -1,0 +1,113 @@
+//! The shapes that mark a secret in a file's bytes.
+//!
+//! A file is scanned as it streams by. No shape is longer than [`OVERLAP`], and that much of each stretch is scanned
+//! again with the next, so where a file was cut into chunks makes no difference.
+
+use std::ops::ControlFlow;
+use std::sync::LazyLock;
+
+use belay_snapshot::{Content, Error, Progress, Reader, Stretch};
+use regex::bytes::{Regex, RegexBuilder};
+
+const OVERLAP: usize = 1024;
+
+/// Each pattern starts with fixed text, which makes searching fast, and asks only for the shortest match.
+const SHAPES: &[(&str, &[&str])] = &[
+    (
+        "holds a private key",
+        &[
+            r"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----",
+            r"---- BEGIN SSH2 (?:ENCRYPTED )?PRIVATE KEY ----",
+            r"PuTTY-User-Key-File-\d:",
+            r"AGE-SECRET-KEY-1[A-Z0-9]{58}",
+            // A key block in base64, as in a kubeconfig: RSA, EC, OpenSSH and PKCS #8.
+            r"LS0tLS1CRUdJTiB(?:SU0EgUFJJVkFURSBLRVk|FQyBQUklWQVRFIEtFW|PUEVOU1NIIFBSSVZBVEUgS0VZ|QUklWQVRFIEtFW)",
+        ],
+    ),
+    (
+        "holds cloud credentials",
+        &[
+            r"\bA[KS]IA[A-Z2-7]{16}",
+            r#"(?i:aws_secret_access_key)["']?[ \t]{0,8}[=:][ \t]{0,8}["']?[A-Za-z0-9/+]{40}"#,
+            r"\bAIza[\w-]{35}",
+            r"\bya29\.[\w.-]{40}",
+            r"\bGOCSPX-[\w-]{28}",
+            r"AccountKey=[A-Za-z0-9/+]{86}==",
+            r"\bdo[opr]_v1_[a-f0-9]{64}",
+        ],
+    ),
+    (
+        "holds an access token",
+        &[
+            r"\bgh[pousr]_[A-Za-z0-9]{36}",
+            r"\bgithub_pat_\w{50}",
+            r"\bglpat-[\w-]{20}",
+            r"\bxox[abeoprs]-\d{1,16}-[A-Za-z0-9-]{10}",
+            r"hooks\.slack\.com/services/T[A-Z0-9]{8,12}/B[A-Z0-9]{8,12}/[A-Za-z0-9]{24}",
+            r"\bsk-(?:ant|proj|svcacct|admin|or-v1)-[\w-]{40}",
+            r"\bsk-[A-Za-z0-9]{48}",
+            r"\b[sr]k_live_[A-Za-z0-9]{24}",
+            r"\bnpm_[A-Za-z0-9]{36}",
+            r"\bpypi-AgE[\w-]{50}",
+            r"\bdckr_pat_[\w-]{27}",
+            r"\bhf_[A-Za-z]{34}",
+            r"\bhv[sb]\.[\w-]{24}",
+            r"\bSG\.[\w-]{22}\.[\w-]{43}",
+            // The header of a JSON Web Token, and the start of its claims.
+            r"\beyJ[\w-]{10,400}\.eyJ[\w-]{10}",
+        ],
+    ),
+    // A password that starts like a variable or a placeholder is none.
+    ("holds a password in a URL", &[r#"://[^\s\x00/:@"'<>]{0,128}:[^\s\x00/@"'<>$%{*][^\s\x00/@"'<>]{0,255}@[\w\[]"#]),
+];
+
+static PATTERNS: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
+    let compile = |patterns: &[&str]| {
+        RegexBuilder::new(&patterns.join("|")).unicode(false).build().expect("the patterns are fixed, and tested")
+    };
+    SHAPES.iter().map(|(what, patterns)| (*what, compile(patterns))).collect()
+});
+
+/// What kind of secret `bytes` hold, if any.
+pub fn secret_in(bytes: &[u8]) -> Option<&'static str> {
+    secret_from(bytes, 0)
+}
+
+/// Like [`secret_in`], for a stored file. It stops reading at the first secret.
+pub fn secret_in_file(reader: &Reader, file: &Content, progress: &Progress) -> Result<Option<&'static str>, Error> {
+    let mut scanner = Scanner::default();
+    let outcome = reader.read_content(file, |stretch| {
+        let (bytes, length) = match stretch {
+            Stretch::Bytes(bytes) => (bytes, bytes.len() as u64),
+            // No shape holds a zero, so one parts its neighbours as well as many do.
+            Stretch::Zeros(length) => (&[0][..], length),
+        };
+        match progress.advance(0, length).map(|()| scanner.feed(bytes)).transpose() {
+            Some(outcome) => ControlFlow::Break(outcome),
+            None => ControlFlow::Continue(()),
+        }
+    });
+    outcome?.transpose()
+}
+
+/// The bytes before `start` only tell whether a word begins there.
+fn secret_from(bytes: &[u8], start: usize) -> Option<&'static str> {
+    PATTERNS.iter().find(|(_, pattern)| pattern.is_match_at(bytes, start)).map(|(what, _)| *what)
+}
+
+#[derive(Default)]
+struct Scanner {
+    window: Vec<u8>,
+    /// Whether the window no longer starts where the file does.
+    has_slid: bool,
+}
+
+impl Scanner {
+    fn feed(&mut self, bytes: &[u8]) -> Option<&'static str> {
+        let spent = self.window.len().saturating_sub(OVERLAP);
+        self.window.drain(..spent);
+        self.has_slid |= spent > 0;
+        self.window.extend_from_slice(bytes);
+        secret_from(&self.window, self.has_slid.into())
+    }
+}

@@ -1,0 +1,211 @@
+//! Reading the members of a tar stream.
+//!
+//! The `tar` crate's reader takes the end of its input for the end of the archive, holds a long name of any length in
+//! memory, and splits pax records at newlines, which a name may contain. So only its header type is used here.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+
+use tar::{EntryType, Header};
+
+use super::pax::Overrides;
+use crate::disk::is_zero;
+use crate::error::Error;
+use crate::export::RECORD;
+use crate::options::Progress;
+use crate::tree::{MODE_BITS, OmissionReason, Timestamp};
+
+/// Holds a path of the greatest depth, with the longest names.
+const MAX_EXTENSION: u64 = 2 << 20;
+const MAX_EXTENSIONS_PER_MEMBER: usize = 16;
+/// Writers pad an archive to their block size, which is usually 10 KiB.
+const MAX_PADDING: u64 = 16 << 20;
+/// What Linux allows. A snapshot with more could never be filled.
+const MAX_NAME: usize = 255;
+const MAX_LINK_TEXT: usize = 4095;
+
+pub struct Member {
+    /// Plain names only, and none for the root.
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Metadata {
+    pub mode: u32,
+    pub mtime: Timestamp,
+}
+
+pub enum Body {
+    /// This many bytes follow, and must be read before the next member.
+    File(u64),
+    Directory,
+    Symlink(OsString),
+    HardLink(PathBuf),
+    Omitted(OmissionReason),
+}
+
+pub struct Archive<'a, R> {
+    input: BufReader<R>,
+    position: u64,
+    progress: &'a Progress,
+    /// What global pax headers have set, for every later member.
+    global: Overrides,
+}
+
+impl<'a, R: Read> Archive<'a, R> {
+    pub fn new(input: R, progress: &'a Progress) -> Self {
+        Self { input: BufReader::with_capacity(64 << 10, input), position: 0, progress, global: Overrides::default() }
+    }
+
+    /// The next member, or `None` once the end-of-archive marker and all that follows it have been read.
+    pub fn next(&mut self) -> Result<Option<Member>, Error> {
+        let mut overrides = self.global.clone();
+        let mut awaits_member = false;
+        for _ in 0..=MAX_EXTENSIONS_PER_MEMBER {
+            let Some(header) = self.header()? else {
+                if awaits_member {
+                    return Err(Error::invalid_archive("its last extended header has no entry"));
+                }
+                return self.end().map(|()| None);
+            };
+            match header.entry_type() {
+                EntryType::GNULongName => overrides.path = Some(self.long_name(&header)?),
+                EntryType::GNULongLink => overrides.link = Some(self.long_name(&header)?),
+                EntryType::XHeader => overrides.apply(&self.extension(&header)?)?,
+                EntryType::XGlobalHeader => {
+                    let records = self.extension(&header)?;
+                    self.global.apply(&records)?;
+                    overrides.apply(&records)?;
+                    continue;
+                }
+                _ => return member(&header, overrides).map(Some),
+            }
+            awaits_member = true;
+        }
+        Err(Error::invalid_archive("an entry has too many extended headers"))
+    }
+
+    /// Fills all of `buffer`.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<(), Error> {
+        if self.read_at_most(buffer)? < buffer.len() { Err(Error::TruncatedArchive) } else { Ok(()) }
+    }
+
+    fn read_at_most(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            self.progress.check()?;
+            match self.input.read(&mut buffer[filled..]) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error::system("read the archive")(error)),
+            }
+        }
+        self.position += filled as u64;
+        Ok(filled)
+    }
+
+    /// The next header, or `None` for a record of zeros.
+    fn header(&mut self) -> Result<Option<Header>, Error> {
+        let mut header = Header::new_old();
+        let padding = (self.position.wrapping_neg() % RECORD) as usize;
+        self.read(&mut header.as_mut_bytes()[..padding])?;
+        self.read(header.as_mut_bytes())?;
+        if is_zero(header.as_bytes()) {
+            return Ok(None);
+        }
+        let mut resummed = header.clone();
+        resummed.set_cksum();
+        if header.cksum().ok() != resummed.cksum().ok() {
+            return Err(Error::invalid_archive(format!("there is no tar header at byte {}", self.position - RECORD)));
+        }
+        Ok(Some(header))
+    }
+
+    /// Reads on from the marker's first record. Entries after a stray marker would otherwise pass for deletions.
+    fn end(&mut self) -> Result<(), Error> {
+        let mut record = [0; RECORD as usize];
+        self.read(&mut record)?;
+        let last = self.position + MAX_PADDING;
+        while is_zero(&record) && self.position <= last {
+            if self.read_at_most(&mut record)? == 0 {
+                return Ok(());
+            }
+        }
+        Err(Error::invalid_archive("it goes on after its end-of-archive marker"))
+    }
+
+    fn extension(&mut self, header: &Header) -> Result<Vec<u8>, Error> {
+        let size = number::<u64>(&header.as_old().size).filter(|size| *size <= MAX_EXTENSION);
+        let mut bytes = vec![0; size.ok_or_else(|| Error::invalid_archive("an extended header is too long"))? as usize];
+        self.read(&mut bytes).map(|()| bytes)
+    }
+
+    fn long_name(&mut self, header: &Header) -> Result<Vec<u8>, Error> {
+        let mut name = self.extension(header)?;
+        while name.pop_if(|byte| *byte == 0).is_some() {}
+        Ok(name)
+    }
+}
+
+fn member(header: &Header, overrides: Overrides) -> Result<Member, Error> {
+    let name = overrides.path.unwrap_or_else(|| header.path_bytes().into_owned());
+    let path = relative_path(&name)?;
+    let invalid = |what: &str| Error::invalid_archive(format!("{path:?} {what}"));
+    let fields = header.as_old();
+    let size = overrides.size.or_else(|| number(&fields.size)).ok_or_else(|| invalid("has no valid size"))?;
+    let mode = number::<u32>(&fields.mode).ok_or_else(|| invalid("has no valid mode"))? & MODE_BITS;
+    let mtime = overrides.mtime.or_else(|| number(&fields.mtime).map(|seconds| Timestamp { seconds, nanos: 0 }));
+    let mtime = mtime.ok_or_else(|| invalid("has no valid mtime"))?;
+    let link = overrides.link.or_else(|| header.link_name_bytes().map(Into::into)).unwrap_or_default();
+
+    let kind = header.entry_type();
+    let body = match kind {
+        _ if overrides.is_sparse || kind.is_gnu_sparse() => return Err(invalid("is in a sparse format")),
+        // Before there was a type for directories, they were files whose name ends in a slash.
+        EntryType::Regular if name.ends_with(b"/") && size == 0 => Body::Directory,
+        EntryType::Regular | EntryType::Continuous => Body::File(size),
+        _ if size != 0 => return Err(invalid("has data but is not a file")),
+        EntryType::Directory => Body::Directory,
+        EntryType::Link => Body::HardLink(relative_path(&link)?),
+        EntryType::Symlink if link.is_empty() || link.len() > MAX_LINK_TEXT || link.contains(&0) => {
+            return Err(invalid("is a link with no valid text"));
+        }
+        EntryType::Symlink => Body::Symlink(OsString::from_vec(link)),
+        EntryType::Fifo => Body::Omitted(overrides.omitted.unwrap_or(OmissionReason::Pipe)),
+        EntryType::Char | EntryType::Block => Body::Omitted(OmissionReason::Device),
+        _ => return Err(invalid(&format!("has the unknown type {:?}", char::from(kind.as_byte())))),
+    };
+    Ok(Member { path, metadata: Metadata { mode, mtime }, body })
+}
+
+fn relative_path(bytes: &[u8]) -> Result<PathBuf, Error> {
+    let path = Path::new(OsStr::from_bytes(bytes));
+    let names =
+        path.components().filter(|component| *component != Component::CurDir).map(|component| match component {
+            Component::Normal(name) if name.len() <= MAX_NAME && !name.as_bytes().contains(&0) => Ok(name),
+            Component::Normal(_) => {
+                Err(Error::invalid_archive(format!("{path:?} has a name that Linux does not allow")))
+            }
+            _ => Err(Error::InvalidPath { path: path.to_owned() }),
+        });
+    names.collect()
+}
+
+/// A header's numeric field: octal text, or after a set top bit a big-endian number in two's complement.
+fn number<T: TryFrom<i128>>(field: &[u8]) -> Option<T> {
+    let (first, rest) = field.split_first()?;
+    let value = if first & 0x80 != 0 {
+        rest.iter().fold(i128::from((first << 1) as i8 >> 1), |value, byte| value << 8 | i128::from(*byte))
+    } else {
+        match str::from_utf8(field.split(|byte| *byte == 0).next()?).ok()?.trim() {
+            "" => 0,
+            digits => u64::from_str_radix(digits, 8).ok()?.into(),
+        }
+    };
+    value.try_into().ok()
+}
