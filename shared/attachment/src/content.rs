@@ -111,3 +111,62 @@ impl Scanner {
         secret_from(&self.window, self.has_slid.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scan(bytes: &[u8], border: usize) -> Option<&'static str> {
+        let mut scanner = Scanner::default();
+        scanner.feed(&bytes[..border]).or_else(|| scanner.feed(&bytes[border..]))
+    }
+
+    /// Each is put together here, so that the source holds nothing that looks like a secret.
+    fn secrets() -> Vec<String> {
+        let token = |prefix: &str, length| format!("{prefix}{}", "Q".repeat(length));
+        let mut secrets = vec![
+            format!("-----BEGIN {} KEY-----", "PRIVATE"),
+            format!("-----BEGIN OPENSSH {} KEY-----", "PRIVATE"),
+            format!("-----BEGIN PGP {} KEY BLOCK-----", "PRIVATE"),
+            ["LS0tLS1CRUdJTiB", "SU0EgUFJJVkFURSBLRVktLS0tLQ"].concat(),
+            format!("postgres://app:{}@db/app", token("", 8)),
+            format!("redis://{}:{}@[::1]", "u".repeat(128), token("", 256)),
+            format!("{}.{}", token("eyJ", 400), token("eyJ", 30)),
+        ];
+        let shapes = [("AKIA", 16), ("AIza", 35), ("ghp_", 36), ("github_pat_", 82), ("glpat-", 20), ("xoxb-1-", 24)];
+        let more = [("sk-ant-", 90), ("sk-", 48), ("sk_live_", 24), ("npm_", 36), ("AWS_SECRET_ACCESS_KEY = ", 40)];
+        secrets.extend(shapes.into_iter().chain(more).map(|(prefix, length)| token(prefix, length)));
+        secrets
+    }
+
+    #[test]
+    fn a_secret_is_found_wherever_a_border_falls() {
+        for secret in secrets() {
+            let text = [&[0xff; OVERLAP][..], secret.as_bytes(), b"\n"].concat();
+            for border in OVERLAP..text.len() {
+                assert!(scan(&text, border).is_some(), "{secret}, cut at {border}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_border_does_not_make_the_middle_of_a_word_its_start() {
+        let text = format!("task-{}{}", "Q".repeat(48), " ".repeat(2 * OVERLAP));
+        assert!((0..text.len()).all(|border| scan(text.as_bytes(), border).is_none()));
+    }
+
+    #[test]
+    fn public_keys_placeholders_and_plain_urls_are_no_secrets() {
+        for text in [
+            "-----BEGIN PUBLIC KEY-----",
+            "-----BEGIN CERTIFICATE-----",
+            "https://example.com:8443/@scope/name",
+            "ssh://git@example.com:22/repo",
+            "postgres://app:${PASSWORD}@db/app",
+            "postgres://app:<password>@db/app",
+            "ghp_short",
+        ] {
+            assert_eq!(secret_in(text.as_bytes()), None, "{text}");
+        }
+    }
+}

@@ -71,3 +71,31 @@ fn is_env_file(name: &str) -> bool {
 fn is_ssh_key(name: &str) -> bool {
     SSH_KEYS.iter().any(|key| name.starts_with(key)) && !name.ends_with(".pub")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_judged_by_whole_names_in_any_case() {
+        let secrets = [".env", "a/.ENV.Local", "prod.env", ".env-old", "ID_RSA", "id_ed25519_work", "tls/Server.KEY"];
+        let more = [".npmrc", "home/.docker/config.json", ".git-credentials", ".cargo/credentials.toml"];
+        for path in secrets.into_iter().chain(more) {
+            assert!(secret(Path::new(path), false).is_some(), "{path}");
+        }
+        let others = [".env.example", ".env.local.Sample", "example.env", ".environment", "env.rs", "id_rsa.pub"];
+        for path in others.into_iter().chain(["config.json", "my.docker/config.json", "monkey", ".gitignore"]) {
+            assert_eq!(secret(Path::new(path), false), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn directories_have_rules_of_their_own() {
+        for path in [".git", "vendor/lib/.GIT", ".ssh", "home/.aws", "home/.config/gcloud"] {
+            assert!(secret(Path::new(path), true).is_some(), "{path}");
+        }
+        for path in [".github", ".config", "gcloud", ".env"] {
+            assert_eq!(secret(Path::new(path), true), None, "{path}");
+        }
+    }
+}
