@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 const ROOT: &str = "../../proto";
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 7] = [
     "belay/common/v1/errors.proto",
     "belay/authority/v1/authority.proto",
+    "belay/provider/v1/reference.proto",
     "belay/recovery/v1/recovery.proto",
+    "belay/recovery/v1/repair.proto",
     "belay/workspace/v1/holds.proto",
     "belay/workspace/v1/workspace.proto",
 ];

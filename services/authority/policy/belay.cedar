@@ -11,11 +11,33 @@ permit (principal is Person, action in [Action::"read_task", Action::"list_tasks
 when { principal.company == resource.company };
 
 @id("task:mutate, for members except viewers")
-permit (principal is Person, action in [Action::"stop_run", Action::"reopen_task"], resource)
+permit (
+  principal is Person,
+  action in [
+    Action::"stop_run", Action::"reopen_task", Action::"add_attachment", Action::"retry_task",
+    Action::"recover_workspace"
+  ],
+  resource
+)
+when { principal.company == resource.company && principal.role != "viewer" };
+
+@id("any member but a viewer may record that files were recovered")
+permit (principal is Person, action == Action::"record_file_repair", resource)
 when { principal.company == resource.company && principal.role != "viewer" };
 
 @id("runtime:manage, for owners and admins")
-permit (principal is Person, action in [Action::"create_workspace", Action::"read_workspace"], resource)
+permit (
+  principal is Person,
+  action in [
+    Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"retry_export",
+    Action::"reconstruct_workspace", Action::"abandon_hold"
+  ],
+  resource
+)
+when { principal.company == resource.company && ["owner", "admin"].contains(principal.role) };
+
+@id("runtime:confirm_owner_stop and the company's settings, for owners and admins alone")
+permit (principal is Person, action in [Action::"confirm_owner_stop", Action::"put_company_settings"], resource)
 when { principal.company == resource.company && ["owner", "admin"].contains(principal.role) };
 
 // The platform
@@ -25,7 +47,8 @@ permit (
   principal is Platform,
   action in [
     Action::"read_task", Action::"list_tasks", Action::"put_task", Action::"start_run", Action::"report_run",
-    Action::"stop_run", Action::"claim_continuations", Action::"create_workspace", Action::"read_workspace"
+    Action::"stop_run", Action::"claim_continuations", Action::"create_workspace", Action::"read_workspace",
+    Action::"export_snapshot", Action::"checkpoint_sandbox", Action::"add_attachment", Action::"put_company_settings"
   ],
   resource
 )
@@ -33,16 +56,20 @@ when { principal.company == resource.company };
 
 // Runs and holds. That the run is live, or the epoch current, is checked by the service that knows, in its transaction.
 
-@id("a run reads its own task")
-permit (principal is Run, action == Action::"read_task", resource)
+@id("a run reads its own task, and attaches files to it")
+permit (principal is Run, action in [Action::"read_task", Action::"add_attachment"], resource)
 when { principal.company == resource.company && principal.task == resource.task };
 
 @id("a run reports on itself")
 permit (principal is Run, action == Action::"report_run", resource)
 when { principal.company == resource.company && principal.run == resource.run };
 
-@id("a hold prepares its own sandbox")
-permit (principal is Hold, action in [Action::"prepare_sandbox", Action::"read_workspace"], resource)
+@id("a hold prepares and checkpoints its own sandbox")
+permit (
+  principal is Hold,
+  action in [Action::"prepare_sandbox", Action::"checkpoint_sandbox", Action::"read_workspace"],
+  resource
+)
 when {
   principal.company == resource.company && principal.workspace == resource.workspace && principal.run == resource.run
 };

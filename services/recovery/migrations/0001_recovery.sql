@@ -1,6 +1,11 @@
 -- The only clock that decisions read. Tests replace this function to steer time.
 CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT clock_timestamp()';
 
+CREATE TABLE companies (
+    id               uuid PRIMARY KEY,
+    give_up_after_ms bigint
+);
+
 -- A task's row is the lock for its runs, saves, continuations and actions.
 CREATE TABLE tasks (
     company_id            uuid NOT NULL,
@@ -32,11 +37,14 @@ CREATE TABLE continuations (
     id                   uuid NOT NULL,
     task_id              text NOT NULL,
     agent_id             text NOT NULL,
-    cause                text NOT NULL CHECK (cause IN ('requested', 'failed_run', 'repair')),
+    cause                text NOT NULL
+        CHECK (cause IN ('requested', 'failed_run', 'repair', 'unsaved_result', 'retry', 'reconstruction')),
     source_run_id        uuid,
     attempt              integer NOT NULL CHECK (attempt > 0),
     queued_at            timestamptz NOT NULL,
     not_before           timestamptz NOT NULL,
+    floor_at             timestamptz NOT NULL,
+    given_attachment_ids uuid[] NOT NULL,
     overlap_workspace_id uuid,
     state                text NOT NULL CHECK (state IN ('waiting', 'offered', 'consumed', 'withdrawn')),
     wait_reason          text CHECK (wait_reason IN ('delay', 'save', 'workspace', 'overlap')),
@@ -51,13 +59,13 @@ CREATE TABLE continuations (
     FOREIGN KEY (company_id, task_id) REFERENCES tasks,
     CONSTRAINT a_wait_has_a_reason CHECK ((state = 'waiting') = (wait_reason IS NOT NULL)),
     CONSTRAINT only_an_offer_has_a_turn CHECK (turn_until IS NULL OR state = 'offered'),
-    CONSTRAINT an_automatic_one_has_a_source CHECK (cause = 'requested' OR source_run_id IS NOT NULL)
+    CONSTRAINT an_automatic_one_has_a_source CHECK (cause IN ('requested', 'retry') OR source_run_id IS NOT NULL)
 );
 CREATE UNIQUE INDEX one_open_continuation_per_task ON continuations (company_id, task_id)
     WHERE state IN ('waiting', 'offered');
 -- P5: one cause admits at most one continuation.
 CREATE UNIQUE INDEX one_continuation_per_cause ON continuations (company_id, source_run_id)
-    WHERE cause IN ('failed_run', 'repair');
+    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction');
 CREATE INDEX continuations_in_line ON continuations (company_id, line_workspace_id, (turn_until IS NULL), queued_at, id)
     WHERE line_workspace_id IS NOT NULL;
 CREATE INDEX continuations_overlapped ON continuations (company_id, overlap_workspace_id) WHERE wait_reason = 'overlap';
@@ -84,7 +92,7 @@ CREATE TABLE runs (
         'workspace_validation', 'unknown_outcome', 'stopped')),
     ending_text     text,
     next_step       text CHECK (next_step IN ('done', 'blocked', 'in_review')),
-    result_state    text CHECK (result_state IN ('accepted', 'committed', 'superseded')),
+    result_state    text CHECK (result_state IN ('accepted', 'committed', 'superseded', 'handed_over')),
     -- From admission until the hold is settled.
     holding         boolean NOT NULL,
     -- While it is live or owes a save. Only these runs are loaded, so history costs nothing.
@@ -106,7 +114,16 @@ CREATE INDEX runs_unsettled ON runs (company_id, task_id) WHERE unsettled;
 CREATE TABLE saves (
     company_id       uuid NOT NULL,
     run_id           uuid NOT NULL,
-    state            text NOT NULL CHECK (state IN ('scheduled', 'running', 'awaiting_evidence', 'exhausted', 'complete')),
+    state            text NOT NULL
+        CHECK (state IN ('scheduled', 'running', 'awaiting_evidence', 'exhausted', 'complete', 'owed', 'lost')),
+    goal             text NOT NULL CHECK (goal IN ('save', 'fallback', 'capture', 'release')),
+    opened_at        timestamptz NOT NULL,
+    rearms           integer NOT NULL DEFAULT 0,
+    rearmed_at       timestamptz,
+    leases_end       timestamptz NOT NULL,
+    floor_at         timestamptz NOT NULL,
+    evidence         integer NOT NULL DEFAULT 0,
+    evidence_tried   integer NOT NULL DEFAULT 0,
     generation       integer NOT NULL CHECK (generation > 0),
     revision         bigint NOT NULL,
     attempts         integer NOT NULL,
@@ -114,7 +131,7 @@ CREATE TABLE saves (
     -- While running, the end of the worker's lease. While waiting, the next attempt.
     due_at           timestamptz,
     first_failure_at timestamptz,
-    failure          text CHECK (failure IN ('transient', 'unproven', 'refused')),
+    failure          text CHECK (failure IN ('transient', 'unanswered', 'unproven', 'refused')),
     failure_text     text,
     proof            text,
     outcome          text,
@@ -127,9 +144,10 @@ CREATE TABLE saves (
     attachment_ids   uuid[] NOT NULL,
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
-    CONSTRAINT an_active_save_is_due CHECK ((state IN ('scheduled', 'running', 'awaiting_evidence')) = (due_at IS NOT NULL)),
+    CONSTRAINT an_active_save_is_due CHECK ((state IN ('complete', 'owed', 'lost')) = (due_at IS NULL)),
     CONSTRAINT a_failure_is_whole CHECK ((failure IS NULL) = (failure_text IS NULL)),
-    CONSTRAINT a_complete_save_has_an_outcome CHECK ((state = 'complete') = (outcome IS NOT NULL)),
+    -- P4.
+    CONSTRAINT an_unsettled_hold_has_a_due_time CHECK (outcome IS NOT NULL OR due_at IS NOT NULL),
     -- P2.
     CONSTRAINT saved_files_have_a_proof CHECK (outcome <> 'saved' OR proof IS NOT NULL)
 );
@@ -145,7 +163,7 @@ CREATE TABLE actions (
     owner           text NOT NULL CHECK (owner IN ('system', 'board')),
     return_agent_id text NOT NULL,
     opened_at       timestamptz NOT NULL,
-    outcome         text CHECK (outcome IN ('recovered', 'retired')),
+    outcome         text CHECK (outcome IN ('recovered', 'retired', 'attached', 'lost', 'repaired', 'retried')),
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
     CONSTRAINT an_owed_save_is_never_retired CHECK (NOT (kind = 'save' AND outcome = 'retired'))
@@ -159,7 +177,7 @@ CREATE INDEX actions_open_by_task ON actions (company_id, task_id) WHERE outcome
 CREATE TABLE agenda (
     company_id uuid NOT NULL,
     task_id    text NOT NULL,
-    -- 0: a save, which needs a slot. 1: a decision.
+    -- 0: a save, which needs a slot. 1: a decision. 2: clean-up, which needs a slot that no save wants.
     lane       smallint NOT NULL,
     due_at     timestamptz NOT NULL,
     -- The span of the request that caused the work.
@@ -173,7 +191,7 @@ CREATE INDEX agenda_by_company ON agenda (company_id, lane, due_at);
 CREATE TABLE events (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     company_id uuid NOT NULL,
-    task_id    text NOT NULL,
+    task_id    text,
     run_id     uuid,
     kind       text NOT NULL,
     actor      text NOT NULL,

@@ -4,11 +4,13 @@ use belay_api::workspace::take_hold_response::Outcome;
 use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
 use belay_client::{Connection, HoldClient, Token};
-use belay_service::{CompanyId, Error, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
+use belay_service::guard::Actor;
+use belay_service::{CompanyId, Error, Goal, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
 use tonic::{Status, Streaming};
 
+use crate::rules::repair::Findings;
 use crate::rules::save::Settlement;
-use crate::rules::save::news::HoldNews;
+use crate::rules::save::news::{HoldNews, Owed};
 use crate::rules::start::Taken;
 
 #[derive(Clone)]
@@ -41,14 +43,52 @@ impl Workspace {
             },
             // A closed hold means that the start was undone, which the rule sees for itself.
             Err(Error::Refused(refusal)) if matches!(refusal.reason, Reason::NotFound | Reason::HoldClosed) => {
-                Ok(Taken::Invalid(refusal.message))
+                Ok(Taken::Invalid(Reason::WorkspaceInvalid.because(refusal.message)))
             }
             Err(error) => Err(error),
         }
     }
 
-    pub async fn save_hold(&self, hold: HoldRef) -> Result<Streaming<SaveHoldResponse>> {
-        Ok(self.holds()?.save_hold(SaveHoldRequest { hold: Some(hold) }).await.map_err(failed)?.into_inner())
+    pub async fn save_hold(&self, hold: HoldRef, goal: Goal) -> Result<Streaming<SaveHoldResponse>> {
+        Ok(self
+            .holds()?
+            .save_hold(SaveHoldRequest { hold: Some(hold), goal: goal.into() })
+            .await
+            .map_err(failed)?
+            .into_inner())
+    }
+
+    pub async fn probe_hold(&self, hold: HoldRef) -> Result<Findings> {
+        let reply = self.holds()?.probe_hold(ProbeHoldRequest { hold: Some(hold) }).await.map_err(failed)?.into_inner();
+        let hold = reply.hold.unwrap_or_default();
+        Ok(Findings {
+            news: news(&hold)?,
+            has_copier: !hold.copier.is_empty(),
+            has_other_holder: !reply.holder_run_id.is_empty(),
+        })
+    }
+
+    pub async fn attest_stop(&self, hold: HoldRef, owner: &str, attester: &Actor, evidence: &str) -> Result<()> {
+        let request = AttestStopRequest {
+            hold: Some(hold),
+            owner: owner.into(),
+            attester: attester.id.clone(),
+            evidence: evidence.into(),
+        };
+        self.holds()?.attest_stop(request).await.map(drop).map_err(failed)
+    }
+
+    /// Returns the attachments' hashes.
+    pub async fn verify_attachments(
+        &self,
+        company: CompanyId,
+        task: &str,
+        ids: &[impl ToString],
+    ) -> Result<Vec<String>> {
+        let attachment_ids = ids.iter().map(ToString::to_string).collect();
+        let request =
+            VerifyAttachmentsRequest { company_id: company.to_string(), task_id: task.into(), attachment_ids };
+        Ok(self.holds()?.verify_attachments(request).await.map_err(failed)?.into_inner().snapshot_ids)
     }
 
     pub async fn follow_holds(&self, after_cursor: u64) -> Result<Streaming<FollowHoldsResponse>> {
@@ -75,6 +115,9 @@ pub fn news(hold: &Hold) -> Result<HoldNews, Refusal> {
     Ok(HoldNews {
         run: input::uuid("run_id", &hold.run_id)?,
         proof: Proof::from_wire(hold.proof),
+        evidence: hold.evidence,
+        owed: (!hold.owed.is_empty())
+            .then(|| Owed { why: input::cut_to_fit(&hold.owed), new_evidence: hold.new_evidence }),
         settlement: HoldOutcome::from_wire(hold.outcome).map(|outcome| Settlement {
             outcome,
             snapshot: Some(hold.snapshot_id.clone()).filter(|id| !id.is_empty()),

@@ -14,6 +14,7 @@ CREATE TABLE workspaces (
     head       text,
     -- The filesystem that the directory was on when it last had files.
     device     bigint,
+    start_from_checkpoint boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, id),
     UNIQUE (company_id, name),
@@ -28,7 +29,12 @@ CREATE TABLE holds (
     -- A row with no epoch is a tombstone: the hold was closed before it was taken.
     epoch        bigint,
     state        text NOT NULL CHECK (state IN ('open', 'closing', 'settled')),
-    outcome      text CHECK (outcome IN ('saved', 'unused')),
+    outcome      text CHECK (outcome IN ('saved', 'unused', 'abandoned', 'lost')),
+    evidence     integer NOT NULL DEFAULT 0,
+    -- Why an abandoned hold's files are still owed, and the evidence when their last capture began.
+    owed         text,
+    owed_evidence integer,
+    untidy       boolean NOT NULL DEFAULT false,
     exported     text,
     -- The owner token of the process that may be writing the directory.
     copier       text,
@@ -42,15 +48,25 @@ CREATE TABLE holds (
     CONSTRAINT a_settled_hold_has_an_outcome CHECK ((state = 'settled') = (outcome IS NOT NULL)),
     CONSTRAINT a_tombstone_is_unused CHECK (epoch IS NOT NULL OR outcome = 'unused'),
     CONSTRAINT saved_files_have_a_snapshot CHECK (outcome <> 'saved' OR exported IS NOT NULL),
+    CONSTRAINT only_an_abandoned_hold_owes CHECK (owed IS NULL OR outcome = 'abandoned'),
+    CONSTRAINT a_debt_is_whole CHECK ((owed IS NULL) = (owed_evidence IS NULL)),
     CONSTRAINT a_copier_keeps_the_hold CHECK (copier IS NULL OR state = 'closing')
 );
 -- P1.
 CREATE UNIQUE INDEX one_hold_per_workspace ON holds (company_id, workspace_id) WHERE state <> 'settled';
+CREATE INDEX holds_to_tidy ON holds (company_id, workspace_id) WHERE untidy;
 
 CREATE TABLE sandboxes (
     company_id  uuid NOT NULL,
     run_id      uuid NOT NULL,
-    keeper      text NOT NULL,
+    -- A local incarnation has a keeper. An external one has a provider and its two ids.
+    keeper      text,
+    provider    text,
+    sandbox_id  text,
+    incarnation_id text,
+    checkpoint  text,
+    resumed_run_id uuid,
+    resumed_checkpoint text,
     cgroup_path text,
     cgroup_id   bigint,
     -- Set when it is marked filled: the snapshot that it equalled, its own root, and the directory that was read.
@@ -58,12 +74,15 @@ CREATE TABLE sandboxes (
     root        root_identity,
     directory   root_identity,
     -- 'kept' has files that could not be saved. 'spent' has none, and waits for removal.
-    state       text NOT NULL CHECK (state IN ('in_use', 'kept', 'spent', 'removed')),
+    state       text NOT NULL CHECK (state IN ('in_use', 'kept', 'spent', 'removed', 'destroyed')),
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
     CONSTRAINT a_cgroup_is_whole CHECK ((cgroup_path IS NULL) = (cgroup_id IS NULL)),
-    CONSTRAINT a_fill_is_whole CHECK ((base IS NULL) = (root IS NULL))
+    CONSTRAINT local_or_external CHECK (num_nulls(provider, sandbox_id, incarnation_id) = CASE WHEN keeper IS NULL THEN 0 ELSE 3 END),
+    CONSTRAINT a_local_fill_has_a_root CHECK ((base IS NULL OR keeper IS NULL) = (root IS NULL))
 );
+-- Nothing else may take over a sandbox that is in use, or that owes or keeps files.
+CREATE UNIQUE INDEX one_hold_per_sandbox ON sandboxes (provider, sandbox_id) WHERE state IN ('in_use', 'kept', 'spent');
 CREATE INDEX sandboxes_to_tend ON sandboxes (state) WHERE state IN ('in_use', 'spent');
 
 -- P2. A proof is never changed or withdrawn.
@@ -72,12 +91,26 @@ CREATE TABLE stop_proofs (
     run_id     uuid NOT NULL,
     epoch      bigint,
     -- The incarnation that it covers.
-    keeper     text,
-    proof      text NOT NULL CHECK (proof IN ('never_registered', 'pid_namespace_gone', 'cgroup_empty', 'machine_booted')),
+    incarnation text,
+    proof      text NOT NULL CHECK (proof IN (
+        'never_registered', 'pid_namespace_gone', 'cgroup_empty', 'machine_booted', 'provider_stopped',
+        'provider_destroyed', 'attested')),
     proven_at  timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
-    CONSTRAINT a_proof_names_its_incarnation CHECK ((proof = 'never_registered') = (keeper IS NULL))
+    CONSTRAINT a_proof_names_its_incarnation CHECK ((proof = 'never_registered') = (incarnation IS NULL))
+);
+
+-- An administrator's word that a sandbox or a copier stopped.
+CREATE TABLE attestations (
+    company_id  uuid NOT NULL,
+    run_id      uuid NOT NULL,
+    owner       text NOT NULL,
+    attester    text NOT NULL,
+    evidence    text NOT NULL,
+    attested_at timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, run_id, owner),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds
 );
 
 -- A row commits only after its data is durable.
@@ -86,44 +119,51 @@ CREATE TABLE snapshots (
     workspace_id uuid NOT NULL,
     position     bigint GENERATED ALWAYS AS IDENTITY,
     id           text NOT NULL,
-    run_id       uuid NOT NULL,
-    origin       text NOT NULL CHECK (origin IN ('base', 'run', 'attachment')),
+    run_id       uuid,
+    origin       text NOT NULL CHECK (origin IN ('base', 'run', 'checkpoint', 'attachment')),
     entries      bigint NOT NULL,
     bytes        bigint NOT NULL,
     packs        text[] NOT NULL,
     created_at   timestamptz NOT NULL DEFAULT clock(),
-    PRIMARY KEY (company_id, workspace_id, position),
-    FOREIGN KEY (company_id, workspace_id) REFERENCES workspaces
+    PRIMARY KEY (company_id, workspace_id, position)
 );
+CREATE INDEX snapshots_by_id ON snapshots (company_id, workspace_id, id);
 
 -- P3: what a run left that did not reach the workspace, and why.
 CREATE TABLE exceptions (
     company_id uuid NOT NULL,
-    run_id     uuid NOT NULL,
+    -- The hold's run, or the attachment.
+    list_id    uuid NOT NULL,
     position   bigint NOT NULL,
     path       bytea NOT NULL,
-    kind       text NOT NULL CHECK (kind IN ('conflict', 'omitted')),
+    kind       text NOT NULL CHECK (kind IN ('conflict', 'omitted', 'secret', 'deleted')),
     reason     text NOT NULL,
-    PRIMARY KEY (company_id, run_id, position),
-    FOREIGN KEY (company_id, run_id) REFERENCES holds
+    PRIMARY KEY (company_id, list_id, position)
 );
 
 CREATE TABLE attachments (
-    company_id   uuid NOT NULL,
-    id           uuid NOT NULL,
-    task_id      text NOT NULL,
-    run_id       uuid NOT NULL,
-    workspace_id uuid NOT NULL,
-    kind         text NOT NULL CHECK (kind IN ('conflict')),
-    snapshot_id  text NOT NULL,
-    entries      bigint NOT NULL,
-    bytes        bigint NOT NULL,
-    created_at   timestamptz NOT NULL DEFAULT clock(),
+    company_id          uuid NOT NULL,
+    id                  uuid NOT NULL,
+    position            bigint GENERATED ALWAYS AS IDENTITY,
+    task_id             text NOT NULL,
+    run_id              uuid,
+    -- The nil UUID for a task that has no workspace.
+    workspace_id        uuid NOT NULL,
+    kind                text NOT NULL CHECK (kind IN ('conflict', 'changes', 'checkpoint', 'added')),
+    snapshot_id         text NOT NULL,
+    private_snapshot_id text,
+    entries             bigint NOT NULL,
+    bytes               bigint NOT NULL,
+    exception_count     bigint NOT NULL,
+    created_at          timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, id),
-    FOREIGN KEY (company_id, run_id) REFERENCES holds
+    FOREIGN KEY (company_id, run_id) REFERENCES holds,
+    CONSTRAINT only_an_added_one_has_no_run CHECK ((kind = 'added') = (run_id IS NULL))
 );
-CREATE INDEX attachments_by_task ON attachments (company_id, task_id, id);
-CREATE INDEX attachments_by_run ON attachments (company_id, run_id);
+CREATE INDEX attachments_by_task ON attachments (company_id, task_id, position);
+-- A capture that finds the same files again adds nothing.
+CREATE UNIQUE INDEX attachments_by_run
+    ON attachments (company_id, run_id, kind, snapshot_id, coalesce(private_snapshot_id, ''), exception_count);
 
 -- A cursor comes from this one row, whose lock is held until commit. So cursor order is commit order, which the order
 -- of a sequence is not.

@@ -1,4 +1,4 @@
-//! The fills and saves that this replica is doing.
+//! The fills, checkpoints and saves that this replica is doing.
 //!
 //! A hold has at most one of each, and a second caller joins it. Each runs on its own task, so a caller that goes away
 //! never leaves it half done.
@@ -11,47 +11,72 @@ use belay_service::Result;
 use belay_snapshot::Progress;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::hold::HoldKey;
 
+/// How a flight is watched and cut short.
+#[derive(Default)]
+pub struct Job {
+    pub progress: Progress,
+    cancelled: CancellationToken,
+}
+
+impl Job {
+    pub fn cancel(&self) {
+        self.progress.cancel();
+        self.cancelled.cancel();
+    }
+
+    /// Waits on a provider, unless the job is cancelled. Never wrap a copier in this: it must record its own end.
+    pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        self.cancelled
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(|| Reason::HoldClosed.because("the hold is being settled"))
+    }
+}
+
 #[derive(Clone)]
-pub struct Flight<T: Clone> {
-    pub progress: Arc<Progress>,
+pub struct Flight<K, T: Clone> {
+    /// What it was started for.
+    pub kind: K,
+    pub job: Arc<Job>,
     pub outcome: Shared<BoxFuture<'static, Result<T, Refusal>>>,
 }
 
 #[derive(Clone)]
-pub struct Flights<T: Clone>(Arc<Mutex<HashMap<HoldKey, Flight<T>>>>);
+pub struct Flights<K, T: Clone>(Arc<Mutex<HashMap<HoldKey, Flight<K, T>>>>);
 
-impl<T: Clone + Send + Sync + 'static> Flights<T> {
+impl<K: Clone + Send + 'static, T: Clone + Send + Sync + 'static> Flights<K, T> {
     pub fn new() -> Self {
         Self(Arc::default())
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<HoldKey, Flight<T>>> {
+    fn all(&self) -> MutexGuard<'_, HashMap<HoldKey, Flight<K, T>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn get(&self, key: HoldKey) -> Option<Flight<T>> {
+    pub fn get(&self, key: HoldKey) -> Option<Flight<K, T>> {
         self.all().get(&key).cloned()
     }
 
-    pub fn join_or_start<F>(&self, key: HoldKey, work: impl FnOnce(Arc<Progress>) -> F) -> Flight<T>
+    pub fn join_or_start<F>(&self, key: HoldKey, kind: K, work: impl FnOnce(Arc<Job>) -> F) -> Flight<K, T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let mut all = self.all();
         let flight = all.entry(key).or_insert_with(|| {
-            let (progress, flights) = (Arc::new(Progress::default()), self.clone());
-            let work = tokio::spawn(work(progress.clone()).in_current_span());
+            let (job, flights) = (Arc::new(Job::default()), self.clone());
+            let work = tokio::spawn(work(job.clone()).in_current_span());
             let panicked = |_| Reason::Internal.because("Belay failed; the service's log has the cause");
             let landing = tokio::spawn(async move {
                 let outcome = work.await;
                 flights.all().remove(&key);
                 outcome.map_err(panicked)?.map_err(Refusal::from)
             });
-            Flight { progress, outcome: landing.map(move |outcome| outcome.map_err(panicked)?).boxed().shared() }
+            Flight { kind, job, outcome: landing.map(move |outcome| outcome.map_err(panicked)?).boxed().shared() }
         });
         flight.clone()
     }

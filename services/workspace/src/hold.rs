@@ -5,18 +5,19 @@
 //! ```
 //!
 //! While it is open, its sandbox is registered and filled. Once it is closing, neither can happen, so whatever it
-//! lacks then it lacks for good. It is settled once, and only with a stop proof and no copier at work.
+//! lacks then it lacks for good. It is settled once, and never with a copier at work. Only abandoning it needs no
+//! stop proof, since that leaves the head alone.
 
 use std::path::PathBuf;
 
 use belay_api::workspace::Changes;
 use belay_api::{Reason, Refusal};
-use belay_contain::{Incarnation, Process};
+use belay_contain::Process;
 use belay_service::{CompanyId, HoldOutcome, Proof, RunId, WorkspaceId};
 use belay_snapshot::SnapshotId;
 use uuid::Uuid;
 
-use crate::files::Identity;
+use crate::sandbox::{Filled, Incarnation, Sandbox, SandboxState};
 
 /// What names a hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
@@ -39,7 +40,12 @@ pub struct Hold {
     pub state: HoldState,
     pub sandbox: Option<Sandbox>,
     pub proof: Option<Proof>,
-    /// The sandbox's snapshot. It is fixed once set, so every copier merges the same files.
+    /// Counts what has been proven, about the sandbox and about copiers.
+    pub evidence: u32,
+    pub owed: Option<Owed>,
+    /// Whether it was abandoned with a copy-back that the next hold must tidy.
+    pub untidy: bool,
+    /// The sandbox's snapshot. Until the hold is settled it is fixed once set, so every copier merges the same files.
     pub exported: Option<SnapshotId>,
     pub changes: Changes,
     pub attachments: Vec<Uuid>,
@@ -52,31 +58,12 @@ pub enum HoldState {
     Settled(HoldOutcome),
 }
 
+/// Files of an abandoned hold that are not captured for certain.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sandbox {
-    pub incarnation: Incarnation,
-    pub filled: Option<Filled>,
-    pub state: SandboxState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-pub enum SandboxState {
-    InUse,
-    /// It has files that could not be saved.
-    Kept,
-    /// All that it has is saved, so it may be removed.
-    Spent,
-    Removed,
-}
-
-/// What a sandbox was when its agent could start.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Filled {
-    pub base: SnapshotId,
-    pub root: Identity,
-    /// The directory that the base was read from.
-    pub directory: Option<Identity>,
+pub struct Owed {
+    pub why: String,
+    /// The hold's evidence when the last capture began.
+    pub evidence: u32,
 }
 
 /// What a closing hold needs next.
@@ -85,7 +72,9 @@ pub enum Step {
     Stop(Incarnation),
     /// There is no filled sandbox. Saving one would look like a mass deletion.
     SettleUnused,
-    Save(Filled),
+    SettleLost,
+    Export(Incarnation, Filled),
+    Apply(Filled, SnapshotId),
     Done,
 }
 
@@ -117,7 +106,8 @@ impl Hold {
 
     pub fn register(&mut self, incarnation: &Incarnation) -> Result<(), Refusal> {
         self.check_open()?;
-        let new = Sandbox { incarnation: incarnation.clone(), filled: None, state: SandboxState::InUse };
+        let new =
+            Sandbox { incarnation: incarnation.clone(), filled: None, state: SandboxState::InUse, checkpoint: None };
         if self.sandbox.get_or_insert(new).incarnation != *incarnation {
             return Err(Reason::SandboxMismatch.because("another sandbox is registered for this run: finish the run"));
         }
@@ -130,6 +120,20 @@ impl Hold {
         self.sandbox.as_mut().ok_or_else(|| Reason::SandboxMismatch.because("call RegisterSandbox before FillSandbox"))
     }
 
+    /// The sandbox and its fill, if it may have a checkpoint now.
+    pub fn checkpointable(&mut self) -> Result<(&mut Sandbox, Filled), Refusal> {
+        let sandbox = self.fillable()?;
+        let filled = sandbox
+            .filled
+            .clone()
+            .ok_or_else(|| Reason::SandboxMismatch.because("call FillSandbox before a checkpoint"))?;
+        Ok((sandbox, filled))
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|sandbox| sandbox.state == SandboxState::Destroyed)
+    }
+
     pub fn close(&mut self) {
         if self.state == HoldState::Open {
             self.state = HoldState::Closing { copier: None };
@@ -139,26 +143,40 @@ impl Hold {
         }
     }
 
-    /// Takes a proof, if it is the first and is about the registered incarnation.
+    /// Takes a proof about the registered incarnation. The first one stays, and only a destruction adds to it.
     pub fn prove(&mut self, incarnation: &Incarnation, proof: Proof) {
-        if self.sandbox.as_ref().is_some_and(|sandbox| sandbox.incarnation == *incarnation) {
-            self.proof.get_or_insert(proof);
+        let Some(sandbox) = self.sandbox.as_mut().filter(|sandbox| sandbox.incarnation == *incarnation) else { return };
+        let destroyed = proof == Proof::ProviderDestroyed && sandbox.state == SandboxState::InUse;
+        if destroyed {
+            sandbox.state = SandboxState::Destroyed;
         }
+        self.evidence += u32::from(destroyed || self.proof.is_none());
+        self.proof.get_or_insert(proof);
     }
 
     pub fn next_step(&self) -> Step {
-        match (&self.sandbox, self.proof) {
-            _ if self.outcome().is_some() => Step::Done,
-            (Some(sandbox), None) => Step::Stop(sandbox.incarnation.clone()),
-            (Some(Sandbox { filled: Some(filled), .. }), Some(_)) => Step::Save(filled.clone()),
-            (Some(_), Some(_)) | (None, _) => Step::SettleUnused,
+        let Some(sandbox) = self.sandbox.as_ref().filter(|_| self.outcome().is_none()) else {
+            return if self.outcome().is_some() { Step::Done } else { Step::SettleUnused };
+        };
+        match (self.proof, sandbox.filled.clone(), self.exported) {
+            (None, _, _) => Step::Stop(sandbox.incarnation.clone()),
+            (Some(_), None, _) => Step::SettleUnused,
+            (Some(_), Some(filled), Some(run)) => Step::Apply(filled, run),
+            (Some(_), Some(_), None) if self.is_destroyed() => Step::SettleLost,
+            (Some(_), Some(filled), None) => Step::Export(sandbox.incarnation.clone(), filled),
         }
     }
 
-    /// Makes `me` the copier. `ended` is a copier whose stop the caller has proven.
-    pub fn claim_copier(&mut self, me: &Process, ended: Option<&Process>) -> Result<(), Refusal> {
+    pub fn record_export(&mut self, snapshot: SnapshotId, changes: Changes, left_data_behind: bool) {
+        (self.exported, self.changes) = (Some(snapshot), changes);
+        if left_data_behind && self.proof.is_some() {
+            self.move_sandbox(SandboxState::InUse, SandboxState::Kept);
+        }
+    }
+
+    pub fn claim_copier(&mut self, me: &Process) -> Result<(), Refusal> {
         match &mut self.state {
-            HoldState::Closing { copier: Some(other) } if Some(&*other) != ended => Err(copier_unproven(other)),
+            HoldState::Closing { copier: Some(other) } => Err(copier_unproven(other)),
             HoldState::Closing { copier } => {
                 *copier = Some(me.clone());
                 Ok(())
@@ -174,25 +192,79 @@ impl Hold {
         }
     }
 
-    /// Settles the hold, and says whether this call did.
+    /// The kernel's or an administrator's word that a copier has ended.
+    pub fn prove_copier_ended(&mut self, copier: &Process) {
+        self.evidence += u32::from(self.copier() == Some(copier));
+        self.end_copier(copier);
+    }
+
+    /// Settles the hold on a stop proof, and says whether this call did.
     pub fn settle(&mut self, outcome: HoldOutcome) -> Result<bool, Refusal> {
-        match &self.state {
-            HoldState::Settled(_) => return Ok(false),
-            HoldState::Closing { copier: Some(copier) } => return Err(copier_unproven(copier)),
-            HoldState::Closing { copier: None } if self.proof.is_some() => {}
-            HoldState::Closing { copier: None } | HoldState::Open => {
-                return Err(Reason::StopUnproven.because("nothing proves that the sandbox stopped"));
-            }
+        if self.outcome().is_some() {
+            return Ok(false);
         }
-        self.state = HoldState::Settled(outcome);
-        if let Some(sandbox) = self.sandbox.as_mut().filter(|sandbox| sandbox.state == SandboxState::InUse) {
-            sandbox.state = SandboxState::Spent;
-        }
+        self.check_proven()?;
+        self.free(outcome)?;
+        self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
         Ok(true)
+    }
+
+    /// Frees the hold with the head as it was, or records a later capture. A sandbox that owes files is kept.
+    pub fn abandon(&mut self, owed: Option<Owed>, untidy: bool) -> Result<(), Refusal> {
+        self.free(HoldOutcome::Abandoned)?;
+        (self.owed, self.untidy) = (owed, untidy);
+        self.spend_if_clear();
+        Ok(())
+    }
+
+    /// Owes nothing more, because a person has the files. The sandbox is theirs to remove.
+    pub fn release(&mut self, untidy: bool) -> Result<(), Refusal> {
+        if self.outcome().is_none() || self.owed.is_some() {
+            self.check_proven()?;
+            self.move_sandbox(SandboxState::InUse, SandboxState::Kept);
+            self.abandon(None, untidy)?;
+        }
+        Ok(())
+    }
+
+    pub fn mark_tidy(&mut self) {
+        self.untidy = false;
+        self.spend_if_clear();
+    }
+
+    pub fn mark_removed(&mut self) {
+        self.move_sandbox(SandboxState::Spent, SandboxState::Removed);
+    }
+
+    /// The journal lies beside the sandbox, so it stays until that is tidied too.
+    fn spend_if_clear(&mut self) {
+        if self.owed.is_none() && !self.untidy {
+            self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
+        }
+    }
+
+    fn move_sandbox(&mut self, from: SandboxState, to: SandboxState) {
+        if let Some(sandbox) = self.sandbox.as_mut().filter(|sandbox| sandbox.state == from) {
+            sandbox.state = to;
+        }
+    }
+
+    fn check_proven(&self) -> Result<(), Refusal> {
+        self.proof.map(drop).ok_or_else(|| Reason::StopUnproven.because("nothing proves that the sandbox stopped"))
+    }
+
+    fn free(&mut self, outcome: HoldOutcome) -> Result<(), Refusal> {
+        match &self.state {
+            HoldState::Open => return Err(Reason::HoldClosed.because("the hold is not being saved")),
+            HoldState::Closing { copier: Some(copier) } => return Err(copier_unproven(copier)),
+            HoldState::Closing { copier: None } => self.state = HoldState::Settled(outcome),
+            HoldState::Settled(_) => {}
+        }
+        Ok(())
     }
 }
 
-fn copier_unproven(copier: &Process) -> Refusal {
+pub fn copier_unproven(copier: &Process) -> Refusal {
     Reason::CopierUnproven.because(format!("the copier {copier} may still be writing the directory"))
 }
 
@@ -205,7 +277,7 @@ mod tests {
     }
 
     fn incarnation(pid: u32) -> Incarnation {
-        Incarnation { keeper: process(pid), cgroup: None }
+        Incarnation::Local(belay_contain::Incarnation { keeper: process(pid), cgroup: None })
     }
 
     fn open() -> Hold {
@@ -218,6 +290,9 @@ mod tests {
             state: HoldState::Open,
             sandbox: None,
             proof: None,
+            evidence: 0,
+            owed: None,
+            untidy: false,
             exported: None,
             changes: Changes::default(),
             attachments: Vec::new(),
@@ -258,13 +333,16 @@ mod tests {
         let mut hold = closing();
         hold.prove(&incarnation(1), Proof::CgroupEmpty);
         let (first, second) = (process(10), process(11));
-        hold.claim_copier(&first, None).unwrap();
+        hold.claim_copier(&first).unwrap();
 
-        assert_eq!(hold.claim_copier(&second, None).unwrap_err().reason, Reason::CopierUnproven);
+        assert_eq!(hold.claim_copier(&second).unwrap_err().reason, Reason::CopierUnproven);
         hold.end_copier(&second);
         assert_eq!(hold.settle(HoldOutcome::Saved).unwrap_err().reason, Reason::CopierUnproven);
 
-        hold.claim_copier(&second, Some(&first)).unwrap();
+        assert_eq!(hold.abandon(None, false).unwrap_err().reason, Reason::CopierUnproven);
+
+        hold.prove_copier_ended(&first);
+        hold.claim_copier(&second).unwrap();
         hold.end_copier(&second);
         assert_eq!(hold.settle(HoldOutcome::Saved), Ok(true));
     }

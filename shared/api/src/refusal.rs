@@ -1,6 +1,7 @@
 //! Why a call was refused. Each reason has one gRPC code, and travels as a `google.rpc.ErrorInfo`.
 
 use std::fmt;
+use std::time::Duration;
 
 use prost::{Message, Name};
 use prost_types::Any;
@@ -17,13 +18,15 @@ const PREFIX: &str = "REASON_";
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
+    /// How long whoever refused asks the caller to wait.
+    pub retry_after: Option<Duration>,
     detail: Option<Any>,
 }
 
 impl Reason {
     /// A refusal for this reason.
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { reason: self, message: message.into(), detail: None }
+        Refusal { reason: self, message: message.into(), retry_after: None, detail: None }
     }
 
     /// The name that `ErrorInfo` carries.
@@ -54,7 +57,19 @@ impl Reason {
             | Self::StopUnproven
             | Self::CopierUnproven
             | Self::SourceRefused
-            | Self::StorageFailed => Code::FailedPrecondition,
+            | Self::StorageFailed
+            | Self::ProviderFailed
+            | Self::ActionStale
+            | Self::WrongCause
+            | Self::NoAcceptedResult
+            | Self::NewerWriter
+            | Self::NewerRun
+            | Self::OwnerMismatch
+            | Self::OwnerAlive
+            | Self::WorkerLive
+            | Self::SandboxRetained
+            | Self::AttachmentUnreadable
+            | Self::LossUnacknowledged => Code::FailedPrecondition,
         }
     }
 }
@@ -63,6 +78,10 @@ impl Refusal {
     /// The one reply for what does not exist and for what the caller may not read.
     pub fn not_found(what: &str, id: impl fmt::Display) -> Self {
         Reason::NotFound.because(format!("there is no {what} {:?}", id.to_string()))
+    }
+
+    pub fn retry_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
     }
 
     /// Adds a message to the status's details.
@@ -77,7 +96,10 @@ impl From<Refusal> for Status {
         let code = refusal.reason.code();
         let info = pb::ErrorInfo { reason: refusal.reason.name().into(), domain: DOMAIN.into(), ..Default::default() };
         let info = Any { type_url: tonic_types::ErrorInfo::TYPE_URL.into(), value: info.encode_to_vec() };
-        let details = [info].into_iter().chain(refusal.detail).collect();
+        let retry = refusal.retry_after.map(|delay| pb::RetryInfo { retry_delay: Some(crate::time::duration(delay)) });
+        let retry =
+            retry.map(|retry| Any { type_url: tonic_types::RetryInfo::TYPE_URL.into(), value: retry.encode_to_vec() });
+        let details = [info].into_iter().chain(retry).chain(refusal.detail).collect();
         let rich = pb::Status { code: code.into(), message: refusal.message.clone(), details };
         Status::with_details(code, refusal.message, rich.encode_to_vec().into())
     }
@@ -94,7 +116,7 @@ impl From<Status> for Refusal {
             }
             _ => Reason::Unspecified,
         });
-        reason.because(status.message())
+        reason.because(status.message()).retry_after(status.get_details_retry_info().and_then(|info| info.retry_delay))
     }
 }
 

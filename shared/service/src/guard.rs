@@ -37,6 +37,8 @@ pub mod op {
 
     operations!(WhoAmI, CheckToken, IssueRunTokens);
     operations!(ReadTask, ListTasks, PutTask, StartRun, ReportRun, StopRun, ReopenTask, ClaimContinuations);
+    operations!(RetryTask, RecoverWorkspace, RetryExport, ConfirmOwnerStop, ReconstructWorkspace, RecordFileRepair);
+    operations!(AbandonHold, AddAttachment, PutCompanySettings, CheckpointSandbox, ExportSnapshot);
     operations!(CreateWorkspace, ReadWorkspace, PrepareSandbox, ManageHold, FollowHolds, FetchAttachments);
 }
 

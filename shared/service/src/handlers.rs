@@ -1,5 +1,6 @@
 //! The part of a gRPC handler that is the same in every service.
 
+use belay_api::Refusal;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::Status;
 
@@ -11,6 +12,14 @@ pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 /// Makes a stream the reply of a call.
 pub fn replies<T>(stream: impl Stream<Item = Result<T>> + Send + 'static) -> Replies<T> {
     stream.map_err(Status::from).boxed()
+}
+
+/// The first message of a call that streams its request, and all of its messages, the first included.
+pub async fn peek<T: Clone + Default + Send + 'static>(
+    mut requests: tonic::Streaming<T>,
+) -> Result<(T, impl Stream<Item = Result<T, Refusal>> + Send + 'static)> {
+    let first = requests.message().await.map_err(Refusal::from)?.unwrap_or_default();
+    Ok((first.clone(), futures::stream::iter([Ok(first)]).chain(requests.map_err(Refusal::from))))
 }
 
 /// Implements each RPC as the inherent method of the same name, which gets the authenticated caller and the message.

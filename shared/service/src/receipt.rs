@@ -26,9 +26,20 @@ pub struct Receipt {
 
 impl Receipt {
     pub fn new<R: Message + Name>(actor: &Actor, request_id: &str, request: &R) -> Result<Self, Refusal> {
-        let fingerprint = blake3::Hasher::new_derive_key(R::NAME).update(&request.encode_to_vec()).finalize();
+        let fingerprint = fingerprint(request);
         let request_id = input::uuid("request_id", request_id)?;
         Ok(Self { company: actor.company, caller: actor.id.clone(), request_id, fingerprint })
+    }
+
+    /// The receipt that every identical request of a company shares, whoever sends it under whichever id.
+    pub fn of_content<R: Message + Name>(company: CompanyId, request: &R) -> Self {
+        let fingerprint = fingerprint(request);
+        Self { company, caller: "anyone".into(), request_id: id_from(fingerprint), fingerprint }
+    }
+
+    /// An id for what this request creates, which a repeat arrives at again.
+    pub fn derived_id(&self) -> Uuid {
+        id_from(blake3::hash(format!("{} {} {}", self.company, self.caller, self.request_id).as_bytes()))
     }
 
     /// The first reply, if there was one.
@@ -83,4 +94,12 @@ impl Receipt {
             .await?;
         Ok(())
     }
+}
+
+fn fingerprint<R: Message + Name>(request: &R) -> blake3::Hash {
+    blake3::Hasher::new_derive_key(R::NAME).update(&request.encode_to_vec()).finalize()
+}
+
+fn id_from(hash: blake3::Hash) -> Uuid {
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|index| hash.as_bytes()[index])).into_uuid()
 }

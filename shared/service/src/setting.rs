@@ -16,6 +16,15 @@ pub fn delay<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::
     Ok(duration)
 }
 
+/// A list of delays.
+pub fn delays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Duration>, D::Error> {
+    #[derive(serde::Deserialize)]
+    struct Delay(#[serde(deserialize_with = "delay")] Duration);
+
+    let delays: Vec<Delay> = serde::Deserialize::deserialize(deserializer)?;
+    Ok(delays.into_iter().map(|Delay(delay)| delay).collect())
+}
+
 /// A duration that repeats, and so would spin if it were zero.
 pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let duration = delay(deserializer)?;

@@ -1,10 +1,15 @@
 //! Attachments live in the workspace service, but reading one is a right on its task, so the calls enter here.
 
+use std::future::ready;
+
 use belay_api::recovery::*;
-use belay_api::workspace::{FetchAttachmentFilesRequest, FetchAttachmentsRequest};
+use belay_api::workspace::{FetchAttachmentFilesRequest, FetchAttachmentsRequest, StoreAttachmentRequest};
 use belay_service::guard::{Caller, op};
-use belay_service::{Replies, Result};
-use futures::{StreamExt, TryStreamExt};
+use belay_service::receipt::Receipt;
+use belay_service::{Replies, Result, peek};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tonic::Streaming;
 
 use super::Api;
 use super::reads::read_as;
@@ -16,6 +21,32 @@ impl Api {
         let permit = self.permit_task::<op::ReadTask>(caller, task).await?;
         read_as(caller, self.store.open(&permit), Load::task(task)).await?;
         Ok(self.workspace.open(&permit))
+    }
+
+    /// The attachment's id follows from the request id, so the workspace service's row is this call's receipt.
+    pub(super) async fn add_attachment(
+        &self,
+        caller: Caller,
+        requests: Streaming<AddAttachmentRequest>,
+    ) -> Result<AddAttachmentResponse> {
+        let (first, pieces) = peek(requests).await?;
+        let permit = self.permit_task::<op::AddAttachment>(&caller, &first.task_id).await?;
+        let state = read_as(&caller, self.store.open(&permit), Load::task(&first.task_id)).await?;
+        let actor = permit.actor()?;
+        let head = StoreAttachmentRequest {
+            company_id: actor.company.to_string(),
+            attachment_id: Receipt::new(&actor, &first.request_id, &first)?.derived_id().to_string(),
+            workspace_id: state.task.facts.workspace.map(|id| id.to_string()).unwrap_or_default(),
+            task_id: first.task_id,
+            tar: Vec::new(),
+        };
+        // A stream that breaks ends early, and an archive with no end marker is refused.
+        let pieces = pieces
+            .filter_map(|piece| ready(piece.ok()))
+            .map(|piece| StoreAttachmentRequest { tar: piece.tar, ..Default::default() });
+        let upload: BoxStream<'static, _> = futures::stream::iter([head]).chain(pieces).boxed();
+        let reply = self.workspace.open(&permit).holds()?.store_attachment(upload).boxed().await;
+        Ok(AddAttachmentResponse { attachment: reply.map_err(failed)?.into_inner().attachment })
     }
 
     pub(super) async fn list_attachments(

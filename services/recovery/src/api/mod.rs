@@ -3,6 +3,7 @@
 mod attachments;
 mod parse;
 mod reads;
+mod repairs;
 mod runs;
 mod streams;
 mod tasks;
@@ -63,6 +64,8 @@ handlers! {
         fn list_tasks(ListTasksRequest) -> ListTasksResponse;
         fn get_run(GetRunRequest) -> GetRunResponse;
         fn list_actions(ListActionsRequest) -> ListActionsResponse;
+        fn add_attachment(tonic::Streaming<AddAttachmentRequest>) -> AddAttachmentResponse;
+        fn put_company_settings(PutCompanySettingsRequest) -> PutCompanySettingsResponse;
         fn list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse;
         fn read_attachment(ReadAttachmentRequest) -> Replies<ReadAttachmentResponse>;
     }

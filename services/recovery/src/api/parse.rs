@@ -8,13 +8,13 @@ use belay_api::recovery::{FinishRunRequest, PutTaskRequest, TaskFacts, TaskStatu
 use belay_service::input;
 use belay_service::setting::LONGEST;
 
+use crate::rules::LONGEST_RETRY_AFTER;
 use crate::rules::ending::Report;
 use crate::rules::run::{Ending, NextStep};
 use crate::rules::task::{Change, RetryPolicy, Status};
 
 const FIELDS: [&str; 7] = ["title", "status", "agent_id", "workspace_id", "pool", "retry_policy", "time_limit"];
 const MOST_CONTINUATIONS: u32 = 1_000;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(7 * 24);
 
 pub fn changes(request: &PutTaskRequest) -> Result<Vec<Change>, Refusal> {
     let facts = request.facts.clone().unwrap_or_default();
@@ -53,7 +53,7 @@ fn change(facts: &TaskFacts, field: &str) -> Result<Change, Refusal> {
 }
 
 /// Durations are stored in milliseconds. Rounding up keeps a tiny limit from becoming none.
-fn millis(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Refusal> {
+pub fn millis(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Refusal> {
     let duration = value.map(|value| input::duration(field, value, LONGEST)).transpose()?;
     Ok(duration.map(|duration| Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)))
 }

@@ -1,5 +1,6 @@
 //! The calls of a run's life: `StartRun`, `Heartbeat` and `FinishRun`.
 
+use belay_api::Reason;
 use belay_api::authority::IssueRunTokensRequest;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
@@ -13,7 +14,8 @@ use tokio::time::Instant;
 
 use super::view::View;
 use super::{Api, parse};
-use crate::rules::{ending, start};
+use crate::rules::ending;
+use crate::rules::start::{self, Taken};
 use crate::store::Load;
 use crate::workspace::hold_ref;
 
@@ -35,10 +37,14 @@ impl Api {
             |state, start| View::new(state, &store.settings).start(start),
         );
         let mut reply = begin.await?;
-        if let Some(Outcome::Started(Started { run: Some(run), .. })) = &reply.outcome
+        if let Some(Outcome::Started(Started { run: Some(run), continuation, .. })) = &reply.outcome
             && run.state() == RunState::Starting
         {
-            reply = self.confirm(&permit, &receipt, run).await?;
+            let given = continuation
+                .iter()
+                .filter(|it| it.cause() == Cause::Reconstruction)
+                .flat_map(|it| it.attachment_ids.clone());
+            reply = self.confirm(&permit, &receipt, run, &given.collect::<Vec<_>>()).await?;
         }
         if let Some(Outcome::Started(started)) = &mut reply.outcome {
             started.heartbeat_interval = Some(duration(store.settings.lost_after / HEARTBEATS_PER_LEASE));
@@ -47,12 +53,30 @@ impl Api {
         Ok(reply)
     }
 
-    async fn confirm(&self, permit: &Permit<op::StartRun>, receipt: &Receipt, run: &Run) -> Result<StartRunResponse> {
+    async fn confirm(
+        &self,
+        permit: &Permit<op::StartRun>,
+        receipt: &Receipt,
+        run: &Run,
+        given: &[String],
+    ) -> Result<StartRunResponse> {
         let (store, actor) = (self.store.open(permit), permit.actor()?);
         let id = input::uuid("run", &run.id)?;
         let hold = hold_ref(actor.company, &run.task_id, id, input::uuid("workspace", &run.workspace_id)?);
         let deadline = Instant::now() + store.settings.start_deadline;
-        let taken = with_deadline(deadline, self.workspace.open(permit).take_hold(hold)).await?;
+        let workspace = self.workspace.open(permit);
+        let take = async {
+            if !given.is_empty() {
+                match workspace.verify_attachments(actor.company, &run.task_id, given).await {
+                    Err(Error::Refused(refusal)) if refusal.reason == Reason::AttachmentUnreadable => {
+                        return Ok(Taken::Invalid(refusal));
+                    }
+                    verified => verified?,
+                };
+            }
+            workspace.take_hold(hold).await
+        };
+        let taken = with_deadline(deadline, take).await?;
 
         until_no_race(|| async {
             let mut locked = store.lock(&actor, Load::run(&run.task_id, id)).await?;

@@ -1,8 +1,9 @@
-//! The calls that change a task: `PutTask`, `StopRun` and `ReopenTask`.
+//! The calls that change tasks: `PutTask`, `PutCompanySettings`, `StopRun` and `ReopenTask`.
 
 use belay_api::Refusal;
 use belay_api::recovery::*;
-use belay_service::guard::{Caller, op};
+use belay_service::database::until_no_race;
+use belay_service::guard::{Caller, Target, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Result, input};
 
@@ -35,6 +36,22 @@ impl Api {
             |state, ()| PutTaskResponse { task: Some(View::new(state, &store.settings).task()) },
         );
         put.await
+    }
+
+    pub(super) async fn put_company_settings(
+        &self,
+        caller: Caller,
+        request: PutCompanySettingsRequest,
+    ) -> Result<PutCompanySettingsResponse> {
+        let permit = self.guard.permit::<op::PutCompanySettings>(&caller, &Target::company(caller.company()?)).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let settings = request.settings.unwrap_or_default();
+        let give_up_after = parse::millis("settings.give_up_after", settings.give_up_after)?;
+        until_no_race(|| {
+            store.put_company(&actor, &receipt, give_up_after, PutCompanySettingsResponse { settings: Some(settings) })
+        })
+        .await
     }
 
     pub(super) async fn stop_run(&self, caller: Caller, request: StopRunRequest) -> Result<StopRunResponse> {

@@ -3,12 +3,13 @@
 use belay_api::recovery as wire;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::time::{duration, timestamp};
-use belay_service::RunId;
+use belay_service::{Goal, RunId};
 
 use crate::Settings;
 use crate::rules::TaskState;
 use crate::rules::action::{Action, ActionKind, Owner};
 use crate::rules::continuation::{Cause, Continuation, ContinuationState, WaitReason};
+use crate::rules::run::ResultState;
 use crate::rules::save::{Save, SavePhase};
 use crate::rules::start::Start;
 
@@ -85,7 +86,7 @@ impl<'a> View<'a> {
     }
 
     fn save(&self, save: &Save) -> wire::Save {
-        let settlement = save.settlement();
+        let settlement = save.settlement.as_ref();
         wire::Save {
             state: save.state.phase().into(),
             generation: save.generation,
@@ -99,7 +100,14 @@ impl<'a> View<'a> {
             snapshot_id: text(settlement.and_then(|settlement| settlement.snapshot.as_ref())),
             changes: settlement.map(|settlement| settlement.changes),
             attachment_ids: attachment_ids(save),
+            goal: save.goal.into(),
+            rearms_used: save.rearms,
+            rearms_allowed: self.rearms_allowed(),
         }
+    }
+
+    fn rearms_allowed(&self) -> u32 {
+        self.settings.rearm_delays.len().try_into().unwrap_or(u32::MAX)
     }
 
     pub fn start(&self, start: Start) -> wire::StartRunResponse {
@@ -118,6 +126,11 @@ impl<'a> View<'a> {
     pub fn continuation(&self, continuation: &Continuation) -> wire::Continuation {
         let source = continuation.source.and_then(|run| self.state.run(run));
         let ended = source.and_then(|run| run.ended());
+        let save = source.and_then(|run| run.save.as_ref());
+        let mut attachment_ids = save.map(attachment_ids).unwrap_or_default();
+        attachment_ids.retain(|own| continuation.given.iter().all(|given| given.to_string() != *own));
+        attachment_ids.extend(continuation.given.iter().map(ToString::to_string));
+        let unapplied = ended.and_then(|ended| ended.result).filter(|(_, result)| *result == ResultState::HandedOver);
         let is_repair = continuation.cause == Cause::Repair;
         wire::Continuation {
             id: continuation.id.to_string(),
@@ -128,7 +141,9 @@ impl<'a> View<'a> {
             source_run_id: text(continuation.source),
             source_ending: number(ended.map(|ended| ended.ending)),
             source_text: text(ended.map(|ended| &ended.text)),
-            attachment_ids: source.and_then(|run| run.save.as_ref()).map(attachment_ids).unwrap_or_default(),
+            attachment_ids,
+            source_files: number(save.and_then(|save| save.settlement.as_ref()).map(|settlement| settlement.outcome)),
+            unapplied_next_step: number(unapplied.map(|(next_step, _)| next_step)),
             instruction: number(is_repair.then_some(wire::Instruction::NameNextStep)),
         }
     }
@@ -172,16 +187,31 @@ impl<'a> View<'a> {
     }
 
     fn save_action(&self, save: &Save, record: wire::Action) -> wire::Action {
-        let next_step = match save.state.phase() {
-            SavePhase::Scheduled => "Belay tries again.",
-            SavePhase::Running => "Belay is saving the files.",
-            SavePhase::AwaitingEvidence => "Belay tries again, and sooner if the stop is proven.",
-            SavePhase::Exhausted => "The attempts are spent. The sandbox and its hold are kept.",
-            SavePhase::Complete => "",
+        let next_step = match (save.state.phase(), save.goal) {
+            (SavePhase::Running, Goal::Save) => "Belay is saving the files.",
+            (SavePhase::Running, Goal::Fallback | Goal::Capture) => "Belay is attaching the run's changes.",
+            (SavePhase::Running | SavePhase::Scheduled, Goal::Release) => "Belay is closing the save.",
+            (SavePhase::Scheduled, Goal::Save) => "Belay tries again.",
+            (SavePhase::Scheduled, Goal::Fallback | Goal::Capture) => "Belay attaches the run's changes.",
+            (SavePhase::AwaitingEvidence, Goal::Save) => "Belay tries again, and sooner if the stop is proven.",
+            (SavePhase::AwaitingEvidence, _) => {
+                "The hold stays until the copier is proven stopped: stop it, or call ConfirmOwnerStop."
+            }
+            (SavePhase::Exhausted, _) if save.rearms < self.rearms_allowed() => {
+                "Belay tries again with a re-arm. RetryTask tries now."
+            }
+            (SavePhase::Exhausted, _) => "Belay attaches the run's changes and frees the hold.",
+            (SavePhase::Owed, _) => {
+                "The hold is free and the sandbox is kept. RetryTask captures it again; RecordFileRepair closes this."
+            }
+            (SavePhase::Lost, _) => "ReconstructWorkspace acknowledges the loss, and lets the task go on.",
+            (SavePhase::Complete, _) => "",
         };
         wire::Action {
             attempts_used: save.attempts,
             attempts_allowed: self.settings.save_attempts.get(),
+            rearms_used: save.rearms,
+            rearms_allowed: self.rearms_allowed(),
             due_time: save.tries_again().map(timestamp),
             next_step: next_step.into(),
             ..record
@@ -196,7 +226,7 @@ impl<'a> View<'a> {
         };
         let continuation = self.state.open_continuation();
         let next_step = match (action.owner, continuation) {
-            (Owner::Board, _) => "A person decides: a new instruction (ReopenTask) lets the task run again.",
+            (Owner::Board, _) => "A person decides: RetryTask runs it once more, and ReopenTask gives it a new budget.",
             (Owner::System, Some(open)) if open.is_offered() => "The platform starts the continuation.",
             (Owner::System, Some(_)) => "Belay offers the continuation when its wait is over.",
             (Owner::System, None) => "The continuation has started.",
@@ -207,5 +237,5 @@ impl<'a> View<'a> {
 }
 
 fn attachment_ids(save: &Save) -> Vec<String> {
-    save.settlement().iter().flat_map(|settlement| &settlement.attachments).map(ToString::to_string).collect()
+    save.settlement.iter().flat_map(|settlement| &settlement.attachments).map(ToString::to_string).collect()
 }

@@ -15,7 +15,7 @@ stored_enum! {
     Owner: wire::Owner { System, Board }
 }
 stored_enum! {
-    ActionOutcome: wire::ActionOutcome { Recovered, Retired }
+    ActionOutcome: wire::ActionOutcome { Recovered, Retired, Attached, Lost, Repaired, Retried }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,8 +94,8 @@ pub(super) fn settle_episode(state: &mut TaskState, moment: &mut Moment, outcome
     }
 }
 
-pub(super) fn settle_save(state: &mut TaskState, moment: &mut Moment, run: RunId) {
+pub(super) fn settle_save(state: &mut TaskState, moment: &mut Moment, run: RunId, outcome: ActionOutcome) {
     for action in state.actions.iter_mut().filter(|action| action.is_open_for_save(run)) {
-        action.settle(moment, ActionOutcome::Recovered);
+        action.settle(moment, outcome);
     }
 }

@@ -7,6 +7,7 @@ use belay_api::{Reason, Refusal};
 use belay_service::{RunId, Time, WorkspaceId};
 
 use super::continuation::{self, Continuation, ContinuationId, ContinuationState, WaitReason};
+use super::save::SaveState;
 use super::{EventKind, Moment, TaskState, action};
 
 /// What other tasks are doing at one workspace.
@@ -57,12 +58,27 @@ fn refusal(state: &TaskState, continuation: &Continuation) -> Option<Refusal> {
     } else if let Some(run) = other_live_run {
         Reason::RunLive.because(format!("run {} of task {id:?} is live: wait for it, or call StopRun", run.id))
     } else if task.stopped {
-        Reason::TaskStopped.because(format!("an operator stopped task {id:?}: ReopenTask lets it run"))
+        Reason::TaskStopped.because(format!("an operator stopped task {id:?}: RetryTask or ReopenTask lets it run"))
+    } else if has_unacknowledged_loss(state) {
+        Reason::LossUnacknowledged
+            .because(format!("a result of task {id:?} was lost: ReconstructWorkspace acknowledges that"))
     } else if action::board_decides(state) {
-        Reason::BoardDecides.because(format!("the board owns the next step of task {id:?}: ReopenTask lets it run"))
+        Reason::BoardDecides
+            .because(format!("the board owns the next step of task {id:?}: RetryTask or ReopenTask lets it run"))
     } else {
         return None;
     })
+}
+
+pub(super) fn has_unacknowledged_loss(state: &TaskState) -> bool {
+    state.runs.iter().any(|run| run.save.as_ref().is_some_and(|save| save.state == SaveState::Lost))
+}
+
+pub(super) fn check_no_live_run(state: &TaskState) -> Result<(), Refusal> {
+    match state.live_run() {
+        Some(run) => Err(Reason::RunLive.because(format!("run {} is live: wait for it, or call StopRun", run.id))),
+        None => Ok(()),
+    }
 }
 
 fn wait(state: &TaskState, continuation: &Continuation, now: Time) -> Option<WaitReason> {

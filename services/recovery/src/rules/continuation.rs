@@ -8,7 +8,7 @@ use super::{EventKind, Moment, TaskState};
 belay_id!(ContinuationId);
 
 stored_enum! {
-    Cause: wire::Cause { Requested, FailedRun, Repair }
+    Cause: wire::Cause { Requested, FailedRun, Repair, UnsavedResult, Retry, Reconstruction }
 }
 stored_enum! {
     WaitReason: wire::WaitReason { Delay, Save, Workspace, Overlap }
@@ -24,6 +24,10 @@ pub struct Continuation {
     /// Its place in its workspace's line. It keeps that when it is given back.
     pub queued_at: Time,
     pub not_before: Time,
+    /// The provider's retry-after, which not even a Retry shortens.
+    pub floor: Time,
+    /// Attachments that the board gave it.
+    pub given: Vec<uuid::Uuid>,
     /// A workspace that the workspace service found held, inside or around this task's.
     pub overlap: Option<WorkspaceId>,
     pub state: ContinuationState,
@@ -53,9 +57,24 @@ impl Continuation {
             attempt,
             queued_at: not_before,
             not_before,
+            floor: moment.now,
+            given: Vec::new(),
             overlap: None,
             state: ContinuationState::Waiting(WaitReason::Delay),
         }
+    }
+
+    /// One that a person asked for, due now.
+    pub(super) fn after_latest_run(state: &TaskState, moment: &mut Moment, agent: &str, cause: Cause) -> Self {
+        let latest = state.latest_run();
+        let attempt = latest.filter(|_| state.task.episode.is_some()).map_or(1, |run| run.attempt + 1);
+        Self { source: latest.map(|run| run.id), ..Self::new(moment, agent, cause, attempt, moment.now) }
+    }
+
+    /// Ends its delay, as far as the provider allows.
+    pub(super) fn hurry(&mut self, now: Time) {
+        self.not_before = self.not_before.min(now.max(self.floor));
+        self.queued_at = self.queued_at.min(self.not_before);
     }
 
     pub fn is_open(&self) -> bool {

@@ -6,6 +6,7 @@ use belay_service::Time;
 use super::continuation::{ContinuationState, WaitReason};
 use super::ending::{self, Report};
 use super::run::{Ending, RunState};
+use super::save::{Save, SaveState, rearm};
 use super::{EventKind, Moment, TaskState, start};
 
 /// The worker's queues, most urgent first.
@@ -16,11 +17,24 @@ pub enum Lane {
     Save = 0,
     /// Needs only a transaction, so it never waits behind saves.
     Decide = 1,
+    /// Needs a slot too, but keeps no workspace waiting, so it goes last.
+    CleanUp = 2,
+}
+
+impl Lane {
+    pub(super) fn of(save: &Save) -> Self {
+        match save.state {
+            SaveState::Exhausted { .. } => Self::Decide,
+            _ if save.settlement.is_some() => Self::CleanUp,
+            _ => Self::Save,
+        }
+    }
 }
 
 /// When each lane next has something to do for this task.
-pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 2] {
-    let saves = state.runs.iter().filter_map(|run| run.save.as_ref()?.due());
+pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 3] {
+    let saves =
+        |lane| state.runs.iter().filter_map(move |run| run.save.as_ref().filter(|save| Lane::of(save) == lane)?.due());
     let run = state.live_run().into_iter().flat_map(|run| match run.state {
         RunState::Running { lease_until } => [Some(lease_until), run.limit_at],
         RunState::Starting { .. } | RunState::Ended(_) | RunState::Undone => [run.lease_until(), None],
@@ -32,12 +46,18 @@ pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 2] {
         | ContinuationState::Consumed
         | ContinuationState::Withdrawn => None,
     });
-    [(Lane::Save, saves.min()), (Lane::Decide, run.flatten().chain(continuation).min())]
+    let decisions = run.flatten().chain(continuation).chain(saves(Lane::Decide));
+    [
+        (Lane::Save, saves(Lane::Save).min()),
+        (Lane::Decide, decisions.min()),
+        (Lane::CleanUp, saves(Lane::CleanUp).min()),
+    ]
 }
 
-/// Does what is due, saves aside. `hearing_since` is when this replica last began to be able to take heartbeats.
+/// Does what is due, attempts aside. `hearing_since` is when this replica last began to be able to take heartbeats.
 pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
     tick_run(state, moment, hearing_since);
+    rearm::tick(state, moment);
     let lapsed = state.open_continuation_mut().filter(|open| open.turn_until().is_some_and(|end| end <= moment.now));
     if let Some(offer) = lapsed {
         offer.state = ContinuationState::Offered { turn_until: None };

@@ -75,7 +75,7 @@ pub(super) fn end(state: &mut TaskState, moment: &mut Moment, id: RunId, report:
 }
 
 /// Moves a run's accepted result on, if it has one, and returns its next step.
-fn resolve_result(state: &mut TaskState, id: RunId, to: ResultState) -> Option<NextStep> {
+pub(super) fn resolve_result(state: &mut TaskState, id: RunId, to: ResultState) -> Option<NextStep> {
     let RunState::Ended(ended) = &mut state.run_mut(id)?.state else { return None };
     let (next_step, result) = ended.result.as_mut().filter(|(_, result)| *result == ResultState::Accepted)?;
     *result = to;
@@ -102,4 +102,22 @@ pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunI
     };
     state.task.set_status(moment, status);
     episode::recover(state, moment);
+}
+
+pub(super) fn has_wanted_result(state: &TaskState, id: RunId) -> bool {
+    state.run(id).is_some_and(|run| run.has_accepted_result() && state.task.wants(&run.agent))
+}
+
+/// Gives a run's accepted result, if it has one, to a continuation, since its files did not land.
+pub(super) fn hand_over_result(state: &mut TaskState, moment: &mut Moment, id: RunId) {
+    if !has_wanted_result(state, id) {
+        return supersede_result(state, moment, id, "the task was closed or reassigned");
+    }
+    resolve_result(state, id, ResultState::HandedOver);
+    moment.record(EventKind::ResultHandedOver, id, "");
+    if let Some(waiting) = state.open_continuation_mut() {
+        waiting.source = Some(id);
+    } else if let Some(run) = state.run(id).filter(|_| !state.task.stopped).cloned() {
+        episode::continue_unsaved(state, moment, &run);
+    }
 }

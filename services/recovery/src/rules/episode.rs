@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use belay_service::RunId;
+
 use super::action::{self, ActionKind, ActionOutcome, Owner};
 use super::continuation::{Cause, Continuation};
 use super::ending::Report;
@@ -13,7 +15,7 @@ use super::task::{Episode, Status};
 use super::{Moment, TaskState};
 
 enum Next {
-    Continue { after: Duration },
+    Continue { cause: Cause, after: Duration },
     Repair,
     Board(ActionKind),
 }
@@ -24,21 +26,41 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
         Ending::Result | Ending::Stopped => return,
         Ending::NoNextStep => Next::Repair,
         Ending::Lost | Ending::Transient | Ending::Unclassified | Ending::TimeLimit if run.is_repair => Next::Repair,
-        Ending::Lost => Next::Continue { after: Duration::ZERO },
+        Ending::Lost => Next::Continue { cause: Cause::FailedRun, after: Duration::ZERO },
         Ending::Transient | Ending::Unclassified | Ending::TimeLimit => {
-            Next::Continue { after: report.retry_after.or(policy.delay).unwrap_or(settings.continuation_delay) }
+            let after = report.retry_after.or(policy.delay).unwrap_or(settings.continuation_delay);
+            Next::Continue { cause: Cause::FailedRun, after }
         }
         Ending::Configuration => Next::Board(ActionKind::Configuration),
         Ending::WorkspaceValidation => Next::Board(ActionKind::WorkspaceValidation),
         Ending::UnknownOutcome => Next::Board(ActionKind::UnknownOutcome),
     };
+    spend(state, moment, run, next, report);
+}
 
+/// A result whose files did not land is a failure like any other, or it could repeat for ever.
+pub(super) fn continue_unsaved(state: &mut TaskState, moment: &mut Moment, run: &Run) {
+    let report = Report::ending(Ending::Result, "the run's files were not applied, so neither was its result");
+    spend(state, moment, run, Next::Continue { cause: Cause::UnsavedResult, after: Duration::ZERO }, &report);
+}
+
+/// Gives the board an open task that nothing else would move. Its status stays.
+pub(super) fn raise_if_stranded(state: &mut TaskState, moment: &mut Moment, run: RunId) {
+    let will_move = state.open_continuation().is_some() || state.live_run().is_some() || action::board_decides(state);
+    let is_open = !state.task.facts.status.is_closed();
+    if let Some(run) = state.run(run).filter(|_| is_open && !will_move).cloned() {
+        action::record(state, moment, &run, ActionKind::NoNextStep, Owner::Board, "a person recovered the run's files");
+    }
+}
+
+fn spend(state: &mut TaskState, moment: &mut Moment, run: &Run, next: Next, report: &Report) {
+    let (policy, settings) = (state.task.facts.retry, moment.settings.clone());
     let allowed = policy.continuations.unwrap_or(settings.continuations.into());
     let episode = state.task.episode.get_or_insert(Episode { used: 0, allowed, repairs: 0 });
     let (kind, continuation) = match next {
-        Next::Continue { after } if episode.used < episode.allowed => {
+        Next::Continue { cause, after } if episode.used < episode.allowed => {
             episode.used += 1;
-            (ActionKind::FailedRun, Some((Cause::FailedRun, after)))
+            (ActionKind::FailedRun, Some((cause, after)))
         }
         Next::Continue { .. } => (ActionKind::FailedRun, None),
         Next::Repair if episode.repairs < settings.repairs.into() => {
@@ -52,7 +74,8 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
 
     if let Some((cause, after)) = continuation {
         let continuation = Continuation::new(moment, &run.agent, cause, run.attempt + 1, moment.now + after);
-        state.continuations.push(Continuation { source: Some(run.id), ..continuation });
+        let floor = moment.now + report.retry_after.unwrap_or_default();
+        state.continuations.push(Continuation { source: Some(run.id), floor, ..continuation });
         action::record(state, moment, run, kind, Owner::System, &report.text);
     } else {
         action::record(state, moment, run, kind, Owner::Board, &report.text);

@@ -9,6 +9,8 @@ pub mod continuation;
 pub mod due;
 pub mod ending;
 mod episode;
+pub mod repair;
+pub mod retry;
 pub mod run;
 pub mod save;
 pub mod start;
@@ -19,6 +21,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_service::{RunId, Time, WorkspaceId};
 use uuid::Uuid;
@@ -29,6 +32,9 @@ use self::continuation::{Continuation, ContinuationId};
 use self::run::Run;
 use self::task::Task;
 use crate::Settings;
+
+/// A provider's retry-after is believed up to this.
+pub const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(7 * 24);
 
 /// Everything that a decision about one task reads or changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,11 +48,20 @@ pub struct TaskState {
     pub actions: Vec<Action>,
     /// What other tasks are doing at each workspace that this one has to do with. Rules only read it.
     pub lines: BTreeMap<WorkspaceId, Line>,
+    /// The company's limit on a failing save.
+    pub give_up_after: Option<Duration>,
 }
 
 impl TaskState {
     pub fn new(task: Task) -> Self {
-        Self { task, runs: Vec::new(), continuations: Vec::new(), actions: Vec::new(), lines: BTreeMap::new() }
+        Self {
+            task,
+            runs: Vec::new(),
+            continuations: Vec::new(),
+            actions: Vec::new(),
+            lines: BTreeMap::new(),
+            give_up_after: None,
+        }
     }
 
     pub fn run(&self, id: RunId) -> Option<&Run> {
@@ -133,10 +148,21 @@ pub enum EventKind {
     RunEnded,
     ResultCommitted,
     ResultSuperseded,
+    ResultHandedOver,
     SaveAttempted,
     SaveTakenOver,
     SaveFailed,
+    SaveRearmed,
+    SaveFellBack,
+    HoldSettled,
     SaveCompleted,
+    TaskRetried,
+    RecoverWorkspace,
+    RetryExport,
+    ConfirmOwnerStop,
+    ReconstructWorkspace,
+    RecordFileRepair,
+    AbandonHold,
     ActionOpened,
     ActionRaised,
     ActionSettled,

@@ -4,7 +4,7 @@ use belay_api::recovery as wire;
 use belay_service::{RunId, Time, WorkspaceId, stored_enum};
 
 use super::continuation::ContinuationId;
-use super::save::Save;
+use super::save::{Save, SaveState};
 
 stored_enum! {
     Ending: wire::Ending {
@@ -16,7 +16,7 @@ stored_enum! {
     NextStep: wire::NextStep { Done, Blocked, InReview }
 }
 stored_enum! {
-    ResultState: wire::ResultState { Accepted, Committed, Superseded }
+    ResultState: wire::ResultState { Accepted, Committed, Superseded, HandedOver }
 }
 stored_enum! {
     /// A [`RunState`] without its data.
@@ -89,16 +89,23 @@ impl Run {
 
     /// The workspace whose hold this run has, or may have: a start that was undone may still have taken it.
     pub fn holding(&self) -> Option<WorkspaceId> {
-        self.workspace.filter(|_| self.save.as_ref().is_none_or(|save| save.settlement().is_none()))
+        self.workspace.filter(|_| self.save.as_ref().is_none_or(|save| save.settlement.is_none()))
     }
 
     pub fn is_unsettled(&self) -> bool {
-        self.is_live() || self.holding().is_some()
+        self.is_live() || self.save.as_ref().is_some_and(|save| save.state != SaveState::Complete)
+    }
+
+    pub fn has_accepted_result(&self) -> bool {
+        matches!(self.ended(), Some(Ended { result: Some((_, ResultState::Accepted)), .. }))
     }
 
     /// Every way out of being live goes through here, so every one of them owes a save.
     pub(super) fn close(&mut self, state: RunState, now: Time) {
+        // A run that was ended from outside may not know yet, until its lease is over.
+        let unaware = matches!(state, RunState::Ended(Ended { ending: Ending::Stopped | Ending::TimeLimit, .. }));
+        let leases_end = self.lease_until().filter(|_| unaware).unwrap_or(now);
         self.state = state;
-        self.save = self.workspace.map(|_| Save::new(now));
+        self.save = self.workspace.map(|_| Save { leases_end, ..Save::new(now) });
     }
 }

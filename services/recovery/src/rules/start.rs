@@ -29,8 +29,8 @@ pub enum Start {
 pub enum Taken {
     Epoch(u64),
     Overlap(WorkspaceId),
-    /// The workspace is gone, so no start will work until the board mends that.
-    Invalid(String),
+    /// The workspace, or an attachment that the run is given, is gone. No start works until the board mends that.
+    Invalid(Refusal),
 }
 
 pub fn begin(state: &mut TaskState, moment: &mut Moment, named: Option<ContinuationId>) -> Result<Start, Refusal> {
@@ -114,8 +114,8 @@ pub fn confirm(state: &mut TaskState, moment: &mut Moment, id: RunId, taken: Tak
         }
         (Verdict::Admit, Taken::Invalid(why)) if !moved => {
             make_running(state, moment, id, None);
-            ending::end(state, moment, id, Report::ending(Ending::WorkspaceValidation, why.clone()));
-            Err(Reason::WorkspaceInvalid.because(why))
+            ending::end(state, moment, id, Report::ending(Ending::WorkspaceValidation, &why.message));
+            Err(why)
         }
         (Verdict::Admit, Taken::Overlap(workspace)) if !moved => {
             undo(state, moment, id, "an overlapping workspace is held");

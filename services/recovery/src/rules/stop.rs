@@ -1,13 +1,13 @@
 //! A person's two commands: Stop, after which nothing follows, and a new instruction, which ends the episode.
 
-use belay_api::{Reason, Refusal};
+use belay_api::Refusal;
 use belay_service::RunId;
 
 use super::action::{self, ActionOutcome};
 use super::ending::{self, Report};
 use super::run::{Ending, RunPhase};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, continuation, start};
+use super::{EventKind, Moment, TaskState, admission, continuation, start};
 
 /// Stops the task. If the caller names a run and the task has moved past it, nothing changes.
 pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, reason: &str) {
@@ -34,9 +34,7 @@ pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, rea
 }
 
 pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal> {
-    if let Some(run) = state.live_run() {
-        return Err(Reason::RunLive.because(format!("run {} is live: wait for it, or call StopRun", run.id)));
-    }
+    admission::check_no_live_run(state)?;
     moment.record(EventKind::TaskReopened, None, "");
     let why = "a person gave a new instruction";
     continuation::withdraw(state, moment, why);

@@ -81,7 +81,13 @@ impl World {
             changes: Default::default(),
             attachments: vec![],
         };
-        let news = HoldNews { run, proof: Some(Proof::CgroupEmpty), settlement: saved.then_some(settlement) };
+        let news = HoldNews {
+            run,
+            proof: Some(Proof::CgroupEmpty),
+            evidence: 1,
+            owed: None,
+            settlement: saved.then_some(settlement),
+        };
         self.apply(|state, moment| news::follow(state, moment, &news));
     }
 
@@ -92,11 +98,12 @@ impl World {
     /// Goes to the save's due time and takes it.
     fn claim(&mut self) -> Option<Ticket> {
         self.moment.now = self.save().due().unwrap();
-        self.apply(attempt::claim)
+        self.apply(|state, moment| due::tick(state, moment, Time::UNIX_EPOCH));
+        self.apply(take)
     }
 
     fn fail(&mut self, ticket: Ticket, kind: FailureKind) {
-        self.apply(|state, moment| attempt::fail(state, moment, ticket, Failure { kind, text: "no".into() }));
+        self.apply(|state, moment| attempt::fail(state, moment, ticket, Failure { kind, text: "no".into() }, None));
     }
 
     fn open_actions(&self) -> Vec<(ActionKind, Owner)> {
@@ -111,6 +118,10 @@ impl World {
     fn wait(&self) -> Option<Duration> {
         (self.state.open_continuation()?.not_before - self.moment.now).to_std().ok()
     }
+}
+
+fn take(state: &mut TaskState, moment: &mut Moment) -> Option<Ticket> {
+    attempt::claim(state, moment, &[due::Lane::Save, due::Lane::CleanUp])
 }
 
 fn failure(ending: Ending) -> Report {
@@ -191,7 +202,7 @@ fn a_task_that_closes_during_a_start_undoes_it_and_owes_the_hold() {
     let confirmed = world.apply(|state, moment| start::confirm(state, moment, run, Taken::Epoch(1)));
     assert_eq!(confirmed.unwrap_err().reason, Reason::TaskClosed);
     assert!(world.state.open_continuation().is_none());
-    assert_eq!(world.apply(attempt::claim).map(|ticket| ticket.run), Some(run));
+    assert_eq!(world.apply(take).map(|ticket| ticket.run), Some(run));
 }
 
 #[test]
@@ -203,12 +214,12 @@ fn a_generation_has_six_attempts_that_double_apart() {
         world.fail(ticket, FailureKind::Transient);
         let gap = (world.save().due().unwrap() - world.moment.now).as_seconds_f64();
         assert!((0.8 * nominal..=1.2 * nominal).contains(&gap), "{gap} for {nominal}");
-        assert_eq!(world.apply(attempt::claim), None, "it is not due");
+        assert_eq!(world.apply(take), None, "it is not due");
         assert_eq!(world.state.open_continuation().unwrap().state, ContinuationState::Waiting(WaitReason::Save));
     }
     let ticket = world.claim().unwrap();
     world.fail(ticket, FailureKind::Transient);
-    assert_eq!((world.save().state.phase(), world.save().tries_again()), (SavePhase::Exhausted, None));
+    assert_eq!((world.save().generation, world.save().rearms), (2, 1), "the first re-arm comes at once");
 }
 
 #[test]
@@ -252,6 +263,27 @@ fn an_undone_start_makes_an_earlier_view_of_the_task_stale() {
     let seen = world.state.task.version;
     world.pass(60);
     assert_eq!(world.state.task.check_version(Some(seen)).unwrap_err().reason, Reason::VersionConflict);
+}
+
+#[test]
+fn an_attempt_that_went_unanswered_defers_the_rearm_to_the_end_of_its_lease() {
+    let mut world = World::new(Some(WORKSPACE));
+    world.run(failure(Ending::Transient));
+    for _ in 0..6 {
+        let ticket = world.claim().unwrap();
+        world.fail(ticket, FailureKind::Unanswered);
+    }
+    assert_eq!(world.save().state, save::SaveState::Exhausted { due: world.moment.now + Duration::from_secs(60) });
+}
+
+#[test]
+fn a_proof_that_arrives_during_a_failing_attempt_is_not_missed() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(failure(Ending::Transient));
+    let ticket = world.claim().unwrap();
+    world.hear(run, false);
+    world.fail(ticket, FailureKind::Unproven);
+    assert_eq!(world.save().due(), Some(world.moment.now));
 }
 
 fn step(world: &mut World, choice: u8) {

@@ -76,9 +76,9 @@ impl Store {
                UPDATE saves s SET due_at = clock() FROM runs r
                WHERE r.unsettled AND (s.company_id, s.run_id) = (r.company_id, r.id) AND s.state = 'running'
                RETURNING r.company_id, r.task_id)
-             UPDATE agenda SET due_at = clock() WHERE lane = $1 AND (company_id, task_id) IN (SELECT * FROM ended)",
+             UPDATE agenda SET due_at = clock() WHERE lane <> $1 AND (company_id, task_id) IN (SELECT * FROM ended)",
         )
-        .bind(Lane::Save)
+        .bind(Lane::Decide)
         .execute(&self.pool)
         .await?;
         Ok(())

@@ -26,6 +26,8 @@ struct Row {
     attempt: i32,
     queued_at: Time,
     not_before: Time,
+    floor_at: Time,
+    given_attachment_ids: Vec<uuid::Uuid>,
     overlap_workspace_id: Option<WorkspaceId>,
     state: Phase,
     wait_reason: Option<WaitReason>,
@@ -48,6 +50,8 @@ impl Row {
             attempt: self.attempt.cast_unsigned(),
             queued_at: self.queued_at,
             not_before: self.not_before,
+            floor: self.floor_at,
+            given: self.given_attachment_ids,
             overlap: self.overlap_workspace_id,
             state,
         };
@@ -88,10 +92,11 @@ pub async fn write(
     };
     sqlx::query(
         "INSERT INTO continuations AS c (company_id, id, task_id, agent_id, cause, source_run_id, attempt, queued_at,
-           not_before, overlap_workspace_id, state, wait_reason, turn_until, line_workspace_id, pool)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+           not_before, overlap_workspace_id, state, wait_reason, turn_until, line_workspace_id, pool, floor_at,
+           given_attachment_ids)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
          ON CONFLICT (company_id, id) DO UPDATE SET
-           queued_at = $8, not_before = $9, overlap_workspace_id = $10, state = $11, wait_reason = $12,
+           source_run_id = $6, queued_at = $8, not_before = $9, overlap_workspace_id = $10, state = $11, wait_reason = $12,
            turn_until = $13, line_workspace_id = $14, pool = $15,
            delivered_to = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.delivered_to END,
            redeliver_at = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.redeliver_at END",
@@ -111,6 +116,8 @@ pub async fn write(
     .bind(continuation.turn_until())
     .bind(task.facts.workspace.filter(|_| continuation.is_in_line()))
     .bind(&task.facts.pool)
+    .bind(continuation.floor)
+    .bind(&continuation.given)
     .execute(transaction)
     .await?;
     Ok(())

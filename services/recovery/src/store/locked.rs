@@ -8,7 +8,7 @@ use belay_service::guard::Actor;
 use belay_service::{Result, database, wake};
 use sqlx::{PgConnection, PgTransaction};
 
-use super::{Load, actions, agenda, continuations, lines, load_parts, runs, tasks, topic};
+use super::{Load, actions, agenda, companies, continuations, lines, load_parts, runs, tasks, topic};
 use crate::Settings;
 use crate::rules::{Moment, TaskState, admission, due};
 
@@ -42,7 +42,9 @@ impl Locked {
         }
         state.lines = lines::read(&mut transaction, company, load.task, workspaces).await?;
 
-        let moment = Moment::new(database::now(&mut *transaction).await?, settings, fastrand::u64(..));
+        let now;
+        (now, state.give_up_after) = companies::now_and_settings(&mut transaction, company).await?;
+        let moment = Moment::new(now, settings, fastrand::u64(..));
         Ok(Self { transaction, actor, before: state.clone(), state, moment })
     }
 

@@ -5,6 +5,7 @@
 
 mod actions;
 pub mod agenda;
+mod companies;
 mod continuations;
 pub mod delivery;
 mod lines;
@@ -163,7 +164,7 @@ impl Store {
     /// Whether any run is live or any save still has a next step.
     pub async fn owes_work(&self) -> Result<bool> {
         let owed = "SELECT EXISTS (SELECT FROM runs WHERE state IN ('starting', 'running'))
-                        OR EXISTS (SELECT FROM agenda WHERE lane = 0)";
+                        OR EXISTS (SELECT FROM runs WHERE holding) OR EXISTS (SELECT FROM agenda WHERE lane = 2)";
         Ok(sqlx::query_scalar(owed).fetch_one(&self.pool).await?)
     }
 

@@ -70,7 +70,7 @@ pub async fn load(
     let rows: Vec<Row> = sqlx::query_as(
         "SELECT * FROM runs WHERE company_id = $1 AND task_id = ANY($2) AND unsettled
          UNION ALL
-         SELECT * FROM runs WHERE company_id = $1 AND id = ANY($3) AND NOT unsettled
+         SELECT * FROM runs WHERE company_id = $1 AND id = ANY($3) AND task_id = ANY($2) AND NOT unsettled
          ORDER BY started_at",
     )
     .bind(company)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use belay_api::workspace::Changes;
-use belay_service::{CompanyId, HoldOutcome, Proof, Result, RunId, Time};
+use belay_service::{CompanyId, Goal, HoldOutcome, Proof, Result, RunId, Time};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
@@ -14,6 +14,14 @@ use crate::rules::save::{Failure, FailureKind, Save, SavePhase, SaveState, Settl
 struct Row {
     run_id: RunId,
     state: SavePhase,
+    goal: Goal,
+    opened_at: Time,
+    rearms: i32,
+    rearmed_at: Option<Time>,
+    leases_end: Time,
+    floor_at: Time,
+    evidence: i32,
+    evidence_tried: i32,
     generation: i32,
     revision: i64,
     attempts: i32,
@@ -48,16 +56,23 @@ impl Row {
                 SaveState::Running { lease_until: self.due_at?, takeovers: self.takeovers.cast_unsigned() }
             }
             SavePhase::AwaitingEvidence => SaveState::AwaitingEvidence { due: self.due_at? },
-            SavePhase::Exhausted => SaveState::Exhausted,
-            SavePhase::Complete => SaveState::Complete(Settlement {
-                outcome: self.outcome?,
-                snapshot: self.snapshot_id,
-                changes,
-                attachments: self.attachment_ids,
-            }),
+            SavePhase::Exhausted => SaveState::Exhausted { due: self.due_at? },
+            SavePhase::Complete => SaveState::Complete,
+            SavePhase::Owed => SaveState::Owed,
+            SavePhase::Lost => SaveState::Lost,
         };
+        let (snapshot, attachments) = (self.snapshot_id, self.attachment_ids);
         let save = Save {
             state,
+            goal: self.goal,
+            opened_at: self.opened_at,
+            rearms: self.rearms.cast_unsigned(),
+            rearmed_at: self.rearmed_at,
+            leases_end: self.leases_end,
+            floor: self.floor_at,
+            evidence: self.evidence.cast_unsigned(),
+            evidence_tried: self.evidence_tried.cast_unsigned(),
+            settlement: self.outcome.map(|outcome| Settlement { outcome, snapshot, changes, attachments }),
             generation: self.generation.cast_unsigned(),
             revision: self.revision.cast_unsigned(),
             attempts: self.attempts.cast_unsigned(),
@@ -80,17 +95,19 @@ pub async fn load(connection: &mut PgConnection, company: CompanyId, runs: &[Run
 
 pub async fn write(transaction: &mut PgConnection, company: CompanyId, run: RunId, save: &Save) -> Result<()> {
     let takeovers = if let SaveState::Running { takeovers, .. } = save.state { takeovers } else { 0 };
-    let settlement = save.settlement();
+    let settlement = save.settlement.as_ref();
     let changes = settlement.map(|settlement| settlement.changes).unwrap_or_default();
     sqlx::query(
         "INSERT INTO saves (company_id, run_id, state, generation, revision, attempts, takeovers, due_at,
            first_failure_at, failure, failure_text, proof, outcome, snapshot_id, added, modified, deleted, conflicts,
-           omitted, attachment_ids)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+           omitted, attachment_ids, goal, opened_at, rearms, rearmed_at, leases_end, floor_at, evidence, evidence_tried)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+           $21, $22, $23, $24, $25, $26, $27, $28)
          ON CONFLICT (company_id, run_id) DO UPDATE SET
            state = $3, generation = $4, revision = $5, attempts = $6, takeovers = $7, due_at = $8,
            first_failure_at = $9, failure = $10, failure_text = $11, proof = $12, outcome = $13, snapshot_id = $14,
-           added = $15, modified = $16, deleted = $17, conflicts = $18, omitted = $19, attachment_ids = $20",
+           added = $15, modified = $16, deleted = $17, conflicts = $18, omitted = $19, attachment_ids = $20, goal = $21,
+           rearms = $23, rearmed_at = $24, leases_end = $25, floor_at = $26, evidence = $27, evidence_tried = $28",
     )
     .bind(company)
     .bind(run)
@@ -112,6 +129,14 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, run: RunI
     .bind(changes.conflicts.cast_signed())
     .bind(changes.omitted.cast_signed())
     .bind(settlement.map_or(&[][..], |settlement| &settlement.attachments))
+    .bind(save.goal)
+    .bind(save.opened_at)
+    .bind(save.rearms.cast_signed())
+    .bind(save.rearmed_at)
+    .bind(save.leases_end)
+    .bind(save.floor)
+    .bind(save.evidence.cast_signed())
+    .bind(save.evidence_tried.cast_signed())
     .execute(transaction)
     .await?;
     Ok(())

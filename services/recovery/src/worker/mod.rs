@@ -66,7 +66,7 @@ impl Worker {
     async fn step(&mut self) -> Result<Option<Duration>> {
         while self.saves.try_join_next().is_some() {}
         let has_slot = self.saves.len() < self.store.settings.save_slots.get() as usize;
-        let lanes: &[Lane] = if has_slot { &[Lane::Save, Lane::Decide] } else { &[Lane::Decide] };
+        let lanes: &[Lane] = if has_slot { &[Lane::Save, Lane::Decide, Lane::CleanUp] } else { &[Lane::Decide] };
 
         let (now, next) = self.store.next_due(lanes).await?;
         let hearing_since = self.hearing.since(now);
@@ -75,10 +75,12 @@ impl Worker {
             return Ok((next - now).to_std().ok());
         }
 
-        let mut taken = self.store.take_due(lanes, now, self.served).await?;
-        if taken.is_none() && self.served.is_some() {
-            taken = self.store.take_due(lanes, now, None).await?;
-        }
+        // Every company's saves go before any company's clean-up.
+        let urgent = &lanes[..lanes.len().min(2)];
+        let (lanes, taken) = match self.take(urgent, now).await? {
+            None if has_slot => (lanes, self.take(&[Lane::CleanUp], now).await?),
+            taken => (urgent, taken),
+        };
         let Some((item, locked)) = taken else { return Ok(Some(self.contended.pause())) };
         self.contended.reset();
         self.served = Some(item.company_id);
@@ -87,18 +89,26 @@ impl Worker {
         if let Some(cause) = &item.trace {
             link_trace(&span, cause);
         }
-        if let Err(error) = self.work(&item, locked, has_slot, hearing_since).instrument(span).await {
+        if let Err(error) = self.work(&item, locked, lanes, hearing_since).instrument(span).await {
             tracing::error!(%error, company = %item.company_id, task = ?item.task_id, "a task's step failed");
             self.store.postpone(&item).await?;
         }
         Ok(Some(Duration::ZERO))
     }
 
-    async fn work(&mut self, item: &Item, locked: Result<Locked>, has_slot: bool, hearing_since: Time) -> Result<()> {
+    /// Takes from the next company in turn that has something due.
+    async fn take(&self, lanes: &[Lane], now: Time) -> Result<Option<(Item, Result<Locked>)>> {
+        match self.store.take_due(lanes, now, self.served).await? {
+            None if self.served.is_some() => self.store.take_due(lanes, now, None).await,
+            taken => Ok(taken),
+        }
+    }
+
+    async fn work(&mut self, item: &Item, locked: Result<Locked>, lanes: &[Lane], hearing_since: Time) -> Result<()> {
         let mut locked = locked?;
         let ticket = locked.decide(|state, moment| {
             due::tick(state, moment, hearing_since);
-            has_slot.then(|| attempt::claim(state, moment)).flatten()
+            attempt::claim(state, moment, lanes)
         });
         locked.commit().await?;
         if let Some(ticket) = ticket {

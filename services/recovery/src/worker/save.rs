@@ -1,13 +1,16 @@
 //! One attempt at a save: ask the workspace service, keep the lease while it works, and record how it went.
 
+use std::time::Duration;
+
 use belay_api::workspace::save_hold_response::News;
 use belay_api::{Reason, Refusal};
 use belay_client::Backoff;
 use belay_service::{CompanyId, Error, Result, input};
 use tokio::time::timeout;
 
+use crate::rules::LONGEST_RETRY_AFTER;
 use crate::rules::save::attempt::{self, Ticket};
-use crate::rules::save::news::{self, HoldNews};
+use crate::rules::save::news::HoldNews;
 use crate::rules::save::{Failure, FailureKind};
 use crate::store::{Load, Store};
 use crate::workspace::{self, Workspace};
@@ -43,7 +46,7 @@ impl Attempt {
         let stalled =
             |_| Reason::Unavailable.because(format!("the save made no progress for {} seconds", stall.as_secs()));
         let hold = workspace::hold_ref(self.company, &self.task, self.ticket.run, self.ticket.workspace);
-        let mut replies = timeout(stall, self.workspace.save_hold(hold)).await.map_err(stalled)??;
+        let mut replies = timeout(stall, self.workspace.save_hold(hold, self.ticket.goal)).await.map_err(stalled)??;
         loop {
             let reply = timeout(stall, replies.message()).await.map_err(stalled)?.map_err(workspace::failed)?;
             match reply.map(|reply| reply.news) {
@@ -69,22 +72,24 @@ impl Attempt {
         }
     }
 
-    async fn record(&self, outcome: &Result<HoldNews, Failure>) -> Result<()> {
+    async fn record(&self, outcome: &Result<HoldNews, (Failure, Option<Duration>)>) -> Result<()> {
         let record = self.store.apply(self.company, Load::task(&self.task), |state, moment| match outcome {
-            Ok(news) => news::follow(state, moment, news),
-            Err(failure) => attempt::fail(state, moment, self.ticket, failure.clone()),
+            Ok(news) => attempt::succeed(state, moment, self.ticket, news),
+            Err((failure, retry_after)) => attempt::fail(state, moment, self.ticket, failure.clone(), *retry_after),
         });
         record.await
     }
 }
 
-fn failure(error: Error) -> Failure {
-    let Refusal { reason, message, .. } = error.into();
+/// Why the attempt failed, and how long the provider asks to wait.
+fn failure(error: Error) -> (Failure, Option<Duration>) {
+    let Refusal { reason, message, retry_after, .. } = error.into();
     tracing::warn!(reason = reason.name(), "an attempt failed");
     let kind = match reason {
         Reason::StopUnproven | Reason::CopierUnproven => FailureKind::Unproven,
         Reason::SourceRefused => FailureKind::Refused,
+        Reason::Unavailable => FailureKind::Unanswered,
         _ => FailureKind::Transient,
     };
-    Failure { kind, text: input::cut_to_fit(&message) }
+    (Failure { kind, text: input::cut_to_fit(&message) }, retry_after.map(|after| after.min(LONGEST_RETRY_AFTER)))
 }

@@ -9,17 +9,15 @@ use belay_api::workspace::take_hold_response::Outcome;
 use belay_api::workspace::*;
 use belay_service::guard::{Caller, Permit, Target, op};
 use belay_service::input::{self, Page};
-use belay_service::{CompanyId, Replies, Result, handlers, replies};
-use tokio::io::AsyncReadExt;
-use tokio_util::io::SyncIoBridge;
+use belay_service::{CompanyId, Goal, Replies, Result, WorkspaceId, handlers, peek, replies};
+use futures::{StreamExt, TryStreamExt};
+use tonic::Streaming;
 
 use super::{Api, wire};
-use crate::files::storage;
-use crate::hold::HoldKey;
-use crate::store::{self, Taken, feed};
+use crate::store::attachments::{self, Owner};
+use crate::store::{self, Attestation, Store, Taken, feed};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-const PIECE: usize = 256 * 1024;
 
 handlers! {
     impl HoldService for Api {
@@ -29,6 +27,10 @@ handlers! {
 
         fn take_hold(TakeHoldRequest) -> TakeHoldResponse;
         fn save_hold(SaveHoldRequest) -> Replies<SaveHoldResponse>;
+        fn probe_hold(ProbeHoldRequest) -> ProbeHoldResponse;
+        fn attest_stop(AttestStopRequest) -> AttestStopResponse;
+        fn store_attachment(Streaming<StoreAttachmentRequest>) -> StoreAttachmentResponse;
+        fn verify_attachments(VerifyAttachmentsRequest) -> VerifyAttachmentsResponse;
         fn follow_holds(FollowHoldsRequest) -> Replies<FollowHoldsResponse>;
         fn fetch_attachments(FetchAttachmentsRequest) -> FetchAttachmentsResponse;
         fn fetch_attachment_files(FetchAttachmentFilesRequest) -> Replies<FetchAttachmentFilesResponse>;
@@ -67,14 +69,15 @@ impl Api {
 
     async fn save_hold(&self, caller: Caller, request: SaveHoldRequest) -> Result<Replies<SaveHoldResponse>> {
         let (permit, hold) = self.permit_manage(&caller, request.hold).await?;
-        let save = self.work.open(&permit).save(permit.actor()?, hold);
+        let goal = Goal::from_wire(request.goal).unwrap_or(Goal::Save);
+        let save = self.work.open(&permit).settle(permit.actor()?, hold, goal).await;
         Ok(replies(try_stream! {
             let mut reported = Progress::default();
             let settled = loop {
                 if let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, save.outcome.clone()).await {
                     break outcome?;
                 }
-                let progress = wire::progress(&save.progress);
+                let progress = wire::progress(&save.job.progress);
                 if progress != reported {
                     reported = progress;
                     yield SaveHoldResponse { news: Some(News::Progress(progress)) };
@@ -82,6 +85,63 @@ impl Api {
             };
             yield SaveHoldResponse { news: Some(News::Settled(wire::hold(&settled))) };
         }))
+    }
+
+    async fn probe_hold(&self, caller: Caller, request: ProbeHoldRequest) -> Result<ProbeHoldResponse> {
+        let (permit, reference) = self.permit_manage(&caller, request.hold).await?;
+        let (work, key) = (self.work.open(&permit), reference.key);
+        let hold = work.probe(key).await?;
+        let holder =
+            work.store.workspace(key.company, hold.workspace).await?.holder.filter(|holder| *holder != key.run);
+        Ok(ProbeHoldResponse {
+            hold: Some(wire::hold(&hold)),
+            holder_run_id: holder.map(|run| run.to_string()).unwrap_or_default(),
+        })
+    }
+
+    async fn attest_stop(&self, caller: Caller, request: AttestStopRequest) -> Result<AttestStopResponse> {
+        let (permit, reference) = self.permit_manage(&caller, request.hold).await?;
+        let attestation = Attestation {
+            owner: input::note("owner", &request.owner)?,
+            attester: input::id("attester", &request.attester)?,
+            evidence: input::note("evidence", &request.evidence)?,
+        };
+        let hold = self.work.open(&permit).attest(&permit.actor()?, reference.key, &attestation).await?;
+        Ok(AttestStopResponse { hold: Some(wire::hold(&hold)) })
+    }
+
+    async fn store_attachment(
+        &self,
+        caller: Caller,
+        requests: Streaming<StoreAttachmentRequest>,
+    ) -> Result<StoreAttachmentResponse> {
+        let (first, pieces) = peek(requests).await?;
+        let (permit, company) = self.permit_fetch(&caller, &first.company_id, &first.task_id).await?;
+        let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &first.attachment_id)?);
+        let workspace = WorkspaceId(input::optional_uuid("workspace_id", &first.workspace_id)?.unwrap_or_default());
+        let pieces = pieces.map_ok(|piece| piece.tar).boxed();
+        let attached =
+            work.files.read_pieces(pieces, move |files, tar| files.attach_archive(company, workspace, tar)).await?;
+        let owner = Owner { company, workspace, task: &first.task_id, run: None };
+        let stored = work.store.add_attachment(&permit.actor()?, &owner, id, &attached).await?;
+        Ok(StoreAttachmentResponse { attachment: Some(show(&work.store, company, stored).await?) })
+    }
+
+    async fn verify_attachments(
+        &self,
+        caller: Caller,
+        request: VerifyAttachmentsRequest,
+    ) -> Result<VerifyAttachmentsResponse> {
+        let (permit, company) = self.permit_fetch(&caller, &request.company_id, &request.task_id).await?;
+        let (work, mut snapshot_ids) = (self.work.open(&permit), Vec::new());
+        for id in &request.attachment_ids {
+            let attachment =
+                work.store.attachment(company, &request.task_id, input::uuid("attachment_ids", id)?).await?;
+            let (workspace, snapshot) = (attachment.workspace_id, attachment.snapshot()?);
+            work.files.blocking(move |files| files.verify(company, workspace, snapshot)).await?;
+            snapshot_ids.push(attachment.snapshot_id);
+        }
+        Ok(VerifyAttachmentsResponse { snapshot_ids })
     }
 
     async fn follow_holds(&self, caller: Caller, request: FollowHoldsRequest) -> Result<Replies<FollowHoldsResponse>> {
@@ -118,8 +178,7 @@ impl Api {
         let (rows, next_page_token) = store.attachments(company, &request.task_id, &page).await?;
         let mut attachments = Vec::with_capacity(rows.len());
         for row in rows {
-            let (exceptions, _) = store.exceptions(HoldKey { company, run: row.run_id }, &Page::new(0, "")?).await?;
-            attachments.push(wire::attachment(row, exceptions));
+            attachments.push(show(store, company, row).await?);
         }
         Ok(FetchAttachmentsResponse { attachments, next_page_token })
     }
@@ -131,26 +190,13 @@ impl Api {
     ) -> Result<Replies<FetchAttachmentFilesResponse>> {
         let (permit, company) = self.permit_fetch(&caller, &request.company_id, &request.task_id).await?;
         let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &request.attachment_id)?);
-        let (workspace, snapshot) = work.store.attachment_files(company, &request.task_id, id).await?;
-
-        let (writer, mut reader) = tokio::io::duplex(PIECE);
-        let (files, writer) = (work.files.clone(), std::io::BufWriter::with_capacity(PIECE, SyncIoBridge::new(writer)));
-        let export = tokio::spawn(async move {
-            files
-                .blocking(move |files| {
-                    files.repository(company, workspace).export_tar(snapshot, writer).map_err(storage)
-                })
-                .await
-        });
-        Ok(replies(try_stream! {
-            loop {
-                let mut tar = Vec::with_capacity(PIECE);
-                if reader.read_buf(&mut tar).await.map_err(anyhow::Error::from)? == 0 {
-                    break;
-                }
-                yield FetchAttachmentFilesResponse { tar };
-            }
-            export.await.map_err(anyhow::Error::from)??;
-        }))
+        let attachment = work.store.attachment(company, &request.task_id, id).await?;
+        let pieces = work.files.pieces(company, attachment.workspace_id, attachment.snapshot()?);
+        Ok(replies(pieces.map_ok(|tar| FetchAttachmentFilesResponse { tar }).err_into()))
     }
+}
+
+async fn show(store: &Store, company: CompanyId, attachment: attachments::Attachment) -> Result<Attachment> {
+    let (exceptions, _) = store.exceptions(company, attachment.id, &Page::new(0, "")?).await?;
+    Ok(wire::attachment(attachment, exceptions))
 }

@@ -6,11 +6,12 @@ use std::path::Path;
 use belay_api::provider::incarnation::Provider;
 use belay_api::time::timestamp;
 use belay_api::{Refusal, provider, workspace as wire};
-use belay_contain::{Cgroup, Incarnation, Process};
+use belay_contain::{Cgroup, Process};
 use belay_service::input;
 use belay_snapshot::{Omission, Progress};
 
 use crate::hold::{Hold, HoldKey};
+use crate::sandbox::{External, Incarnation};
 use crate::store::HoldRef;
 use crate::store::attachments::{Attachment, Exception};
 use crate::store::workspaces::Workspace;
@@ -31,6 +32,7 @@ pub fn workspace(workspace: &Workspace) -> wire::Workspace {
         head_snapshot_id: text(workspace.head),
         epoch: workspace.epoch,
         holder_run_id: text(workspace.holder),
+        start_from_checkpoint: workspace.start_from_checkpoint,
     }
 }
 
@@ -43,6 +45,12 @@ pub fn hold(hold: &Hold) -> wire::Hold {
         outcome: hold.outcome().map(Into::into).unwrap_or_default(),
         proof: hold.proof.map(Into::into).unwrap_or_default(),
         snapshot_id: text(hold.exported),
+        sandbox: text(hold.sandbox.as_ref().map(|sandbox| &sandbox.incarnation)),
+        copier: text(hold.copier()),
+        evidence: hold.evidence,
+        owed: text(hold.owed.as_ref().map(|owed| &owed.why)),
+        new_evidence: hold.owed.as_ref().is_some_and(|owed| owed.evidence < hold.evidence),
+        checkpoint_snapshot_id: text(hold.sandbox.as_ref().and_then(|sandbox| sandbox.checkpoint)),
         changes: hold.exported.map(|_| hold.changes),
         attachment_ids: hold.attachments.iter().map(ToString::to_string).collect(),
     }
@@ -68,7 +76,11 @@ pub fn attachment(attachment: Attachment, exceptions: Vec<Exception>) -> wire::A
     wire::Attachment {
         id: attachment.id.to_string(),
         task_id: attachment.task_id,
-        run_id: attachment.run_id.to_string(),
+        run_id: text(attachment.run_id),
+        exception_count: attachment.exception_count.cast_unsigned(),
+        snapshot_id: attachment.snapshot_id,
+        workspace_id: text(Some(attachment.workspace_id).filter(|id| !id.0.is_nil())),
+        private_snapshot_id: text(attachment.private_snapshot_id),
         kind: attachment.kind.into(),
         entries: attachment.entries.cast_unsigned(),
         bytes: attachment.bytes.cast_unsigned(),
@@ -90,14 +102,18 @@ pub fn parse_hold_ref(hold: Option<wire::HoldRef>) -> Result<HoldRef, Refusal> {
 }
 
 pub fn parse_incarnation(incarnation: Option<provider::Incarnation>) -> Result<Incarnation, Refusal> {
-    let Some(Provider::Local(provider::LocalIncarnation { keeper: Some(keeper), cgroup })) =
-        incarnation.and_then(|it| it.provider)
-    else {
-        return Err(input::invalid("incarnation", "name a provider and its keeper"));
-    };
-    let provider::Process { machine, boot_id, pid_namespace, pid, start_time } = keeper;
-    Ok(Incarnation {
-        keeper: Process { machine, boot_id, pid_namespace, pid, start_time },
-        cgroup: cgroup.map(|provider::Cgroup { path, id }| Cgroup { path, id }),
-    })
+    match incarnation.and_then(|incarnation| incarnation.provider) {
+        Some(Provider::Local(provider::LocalIncarnation { keeper: Some(keeper), cgroup })) => {
+            let provider::Process { machine, boot_id, pid_namespace, pid, start_time } = keeper;
+            Ok(Incarnation::Local(belay_contain::Incarnation {
+                keeper: Process { machine, boot_id, pid_namespace, pid, start_time },
+                cgroup: cgroup.map(|provider::Cgroup { path, id }| Cgroup { path, id }),
+            }))
+        }
+        Some(Provider::External(provider::ExternalIncarnation { provider, sandbox: Some(sandbox) })) => {
+            input::id("sandbox_id", &sandbox.sandbox_id).and(input::id("incarnation_id", &sandbox.incarnation_id))?;
+            Ok(Incarnation::External(External { provider: input::id("provider", &provider)?, sandbox }))
+        }
+        _ => Err(input::invalid("incarnation", "name a local keeper, or a provider and its sandbox")),
+    }
 }

@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use belay_api::Reason;
+use belay_api::Refusal;
 use belay_api::workspace::workspace_service_server::WorkspaceService;
 use belay_api::workspace::*;
 use belay_service::database::until_no_race;
 use belay_service::guard::{Caller, Op, Permit, Target, op};
 use belay_service::input::{self, Page};
 use belay_service::receipt::Receipt;
-use belay_service::{Result, handlers};
+use belay_service::{Replies, Result, handlers, peek, replies};
+use futures::{StreamExt, TryStreamExt};
+use tonic::Streaming;
 
 use super::{Api, wire};
 use crate::hold::HoldKey;
@@ -21,10 +23,15 @@ const LISTED_OMISSIONS: usize = 100;
 
 handlers! {
     impl WorkspaceService for Api {
+        type ExportSnapshotStream = ExportSnapshotResponse;
+
         fn create_workspace(CreateWorkspaceRequest) -> CreateWorkspaceResponse;
         fn get_workspace(GetWorkspaceRequest) -> GetWorkspaceResponse;
         fn register_sandbox(RegisterSandboxRequest) -> RegisterSandboxResponse;
         fn fill_sandbox(FillSandboxRequest) -> FillSandboxResponse;
+        fn checkpoint_sandbox(CheckpointSandboxRequest) -> CheckpointSandboxResponse;
+        fn upload_checkpoint(Streaming<UploadCheckpointRequest>) -> UploadCheckpointResponse;
+        fn export_snapshot(ExportSnapshotRequest) -> Replies<ExportSnapshotResponse>;
         fn get_hold(GetHoldRequest) -> GetHoldResponse;
     }
 }
@@ -54,7 +61,7 @@ impl Api {
             None => return Err(input::invalid("kind", "be a stored_name or a directory").into()),
         };
         let reply = |workspace: &_| CreateWorkspaceResponse { workspace: Some(wire::workspace(workspace)) };
-        until_no_race(|| work.store.find_or_create(&actor, &receipt, &kind, reply)).await
+        until_no_race(|| work.store.find_or_create(&actor, &receipt, &kind, request.start_from_checkpoint, reply)).await
     }
 
     async fn get_workspace(&self, caller: Caller, request: GetWorkspaceRequest) -> Result<GetWorkspaceResponse> {
@@ -74,14 +81,14 @@ impl Api {
         let (work, actor) = (self.work.open(&permit), permit.actor()?);
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let incarnation = wire::parse_incarnation(request.incarnation)?;
-        let verified = incarnation.verify();
+        let verified = work.verify(&incarnation).await;
 
         let mut locked = work.store.lock(key).await?;
         let reply = match receipt.replay(&mut locked.transaction).await? {
             Some(first) => first,
             None => {
                 locked.hold.register(&incarnation)?;
-                verified.map_err(|error| Reason::SandboxMismatch.because(error.to_string()))?;
+                verified?;
                 let reply = RegisterSandboxResponse {
                     root: wire::bytes(&work.files.sandbox_root(key.run)),
                     scratch: wire::bytes(&work.files.scratch(key.run)),
@@ -105,8 +112,63 @@ impl Api {
         }
         let (filled, omissions) = work.fill(actor, key).await?;
         let omissions = omissions.iter().take(LISTED_OMISSIONS).map(wire::omission).collect();
-        let reply = FillSandboxResponse { snapshot_id: filled.base.to_string(), omissions };
+        let reply = FillSandboxResponse {
+            snapshot_id: filled.contents().to_string(),
+            omissions,
+            checkpoint_run_id: filled.resumed.map(|(run, _)| run.to_string()).unwrap_or_default(),
+        };
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
+    }
+
+    async fn checkpoint_sandbox(
+        &self,
+        caller: Caller,
+        request: CheckpointSandboxRequest,
+    ) -> Result<CheckpointSandboxResponse> {
+        let (permit, key) = self.permit_hold::<op::CheckpointSandbox>(&caller, &request.run_id).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        if let Some(first) = work.store.replay(&receipt).await? {
+            return Ok(first);
+        }
+        let reply = CheckpointSandboxResponse { snapshot_id: work.checkpoint(actor, key).await?.to_string() };
+        until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
+    }
+
+    async fn upload_checkpoint(
+        &self,
+        caller: Caller,
+        requests: Streaming<UploadCheckpointRequest>,
+    ) -> Result<UploadCheckpointResponse> {
+        let (first, pieces) = peek(requests).await?;
+        let (permit, key) = self.permit_hold::<op::CheckpointSandbox>(&caller, &first.run_id).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &first.request_id, &first)?;
+        if let Some(first) = work.store.replay(&receipt).await? {
+            return Ok(first);
+        }
+        let snapshot =
+            work.store_checkpoint(&actor, key, Some(pieces.map_ok(|piece| piece.tar).boxed()), Default::default());
+        let reply = UploadCheckpointResponse { snapshot_id: snapshot.await?.to_string() };
+        until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
+    }
+
+    async fn export_snapshot(
+        &self,
+        caller: Caller,
+        request: ExportSnapshotRequest,
+    ) -> Result<Replies<ExportSnapshotResponse>> {
+        let (company, workspace) = (caller.company()?, input::uuid("workspace_id", &request.workspace_id)?);
+        let permit =
+            self.guard.permit::<op::ExportSnapshot>(&caller, &Target::company(company).workspace(workspace)).await?;
+        let work = self.work.open(&permit);
+        let snapshot = request.snapshot_id.parse().map_err(|_| input::invalid("snapshot_id", "be 64 hex digits"))?;
+        if !work.store.has_snapshot(company, workspace, snapshot).await? {
+            return Err(Refusal::not_found("snapshot", snapshot).into());
+        }
+        Ok(replies(
+            work.files.pieces(company, workspace, snapshot).map_ok(|tar| ExportSnapshotResponse { tar }).err_into(),
+        ))
     }
 
     async fn get_hold(&self, caller: Caller, request: GetHoldRequest) -> Result<GetHoldResponse> {
@@ -114,10 +176,10 @@ impl Api {
         let work = self.work.open(&permit);
         let hold = work.store.hold(key).await?;
         let (exceptions, next_page_token) =
-            work.store.exceptions(key, &Page::new(request.page_size, &request.page_token)?).await?;
+            work.store.exceptions(key.company, key.run.0, &Page::new(request.page_size, &request.page_token)?).await?;
         Ok(GetHoldResponse {
             hold: Some(wire::hold(&hold)),
-            progress: work.progress(key).map(|progress| wire::progress(&progress)),
+            progress: work.job(key).map(|job| wire::progress(&job.progress)),
             exceptions: exceptions.into_iter().map(wire::exception).collect(),
             next_page_token,
         })

@@ -3,12 +3,15 @@
 //! ```text
 //! objects/COMPANY/WORKSPACE/   the workspace's repository
 //! directories/WORKSPACE        the stat cache of a directory workspace
-//! sandboxes/RUN/files/         the sandbox
+//! sandboxes/RUN/files/         a local sandbox
 //! sandboxes/RUN/scratch/       its launcher's own files
-//! sandboxes/RUN/stat-cache     its stat cache
+//! sandboxes/RUN/*-cache        its stat caches
+//! sandboxes/RUN/copier.lock    held by its copier
 //! sandboxes/RUN/journal        its copy-back's journal
 //! ```
 
+mod attach;
+mod copier;
 mod directory;
 mod identity;
 mod sandbox;
@@ -24,8 +27,10 @@ use belay_service::{CompanyId, Result, RunId, WorkspaceId};
 use belay_snapshot::{Limits, Repository, Store};
 use tokio::runtime::Handle;
 
+pub use self::attach::Attached;
+pub use self::copier::Merged;
 pub use self::identity::Identity;
-pub use self::sandbox::{Base, Export, Merged};
+pub use self::sandbox::Export;
 use crate::Settings;
 
 pub struct Files {

@@ -1,24 +1,19 @@
-//! A local sandbox's files: filled from the head, exported to a snapshot, merged into the directory, and removed.
+//! A sandbox's files: filled from the head, read into a snapshot, and removed.
 
 use std::fs::Permissions;
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use belay_api::workspace::Changes;
 use belay_api::{Reason, Refusal};
-use belay_copy_back::{Conflict, Merge};
-use belay_service::RunId;
+use belay_service::{CompanyId, RunId};
 use belay_snapshot::{OmissionReason, Options, Progress, Repository, Root, Saved, SnapshotId, remove_tree};
 
 use super::{Files, Identity, failure, storage};
-use crate::hold::{Filled, Hold};
+use crate::hold::Hold;
+use crate::sandbox::Filled;
 use crate::store::workspaces::Workspace;
-
-/// A fill, and the snapshot that had to be made for it, if any.
-pub struct Base {
-    pub filled: Filled,
-    pub new: Option<Saved>,
-}
 
 /// A sandbox's snapshot.
 pub struct Export {
@@ -26,14 +21,13 @@ pub struct Export {
     pub changes: Changes,
 }
 
-/// What a copy-back left out, and the snapshot of the run's versions of that.
-#[derive(Default)]
-pub struct Merged {
-    pub conflicts: Vec<Conflict>,
-    pub attachment: Option<Saved>,
-}
-
 impl Export {
+    fn new(repository: &Repository, filled: &Filled, saved: Saved) -> Result<Self, Refusal> {
+        let belay_snapshot::Changes { added, modified, deleted } =
+            repository.changes(filled.base, saved.id).map_err(storage)?;
+        Ok(Self { changes: Changes { added, modified, deleted, conflicts: 0, omitted: saved.omitted }, saved })
+    }
+
     /// Whether the sandbox has data that the snapshot lacks, or may have: the list of omissions is bounded.
     pub fn left_data_behind(&self) -> bool {
         let has_no_data =
@@ -44,22 +38,28 @@ impl Export {
 }
 
 impl Files {
-    fn options<'a>(&self, stat_cache: &'a Path, progress: &'a Progress) -> Options<'a> {
-        Options { limits: self.limits, stat_cache: Some(stat_cache), progress }
+    pub(super) fn options<'a>(&self, stat_cache: Option<&'a Path>, progress: &'a Progress) -> Options<'a> {
+        Options { limits: self.limits, stat_cache, progress }
     }
 
-    fn repository_of(&self, hold: &Hold) -> Repository {
+    pub(super) fn repository_of(&self, hold: &Hold) -> Repository {
         self.repository(hold.key.company, hold.workspace)
     }
 
+    /// What a sandbox starts from, and the snapshot that had to be made of it, if any.
     #[tracing::instrument(skip_all)]
-    pub fn fill(&self, hold: &Hold, workspace: &Workspace, progress: &Progress) -> Result<Base, Refusal> {
-        let repository = self.repository_of(hold);
+    pub fn read_base(
+        &self,
+        company: CompanyId,
+        workspace: &Workspace,
+        progress: &Progress,
+    ) -> Result<(Filled, Option<Saved>), Refusal> {
+        let repository = self.repository(company, workspace.id);
         let (base, new, directory) = match (&workspace.directory, workspace.head) {
             (Some(path), _) => {
                 let (root, identity) = self.open_to_read(path, workspace.device)?;
                 let cache = self.data_dir.join("directories").join(workspace.id.to_string());
-                let read = repository.save(&root, &self.options(&cache, progress)).map_err(storage)?;
+                let read = repository.save(&root, &self.options(Some(&cache), progress)).map_err(storage)?;
                 (read.id, Some(read), Some(identity))
             }
             (None, Some(head)) => (head, None, None),
@@ -68,21 +68,29 @@ impl Files {
                 (empty.id, Some(empty), None)
             }
         };
-
-        // No agent has started, so whatever an interrupted fill left is nobody's work.
-        let (path, beside) = (self.sandbox_root(hold.key.run), self.beside_sandbox(hold.key.run));
-        let io = |error| failure(false, format!("cannot prepare the sandbox {path:?}: {error}"));
-        remove_tree(&beside).and_then(|()| std::fs::create_dir_all(&path)).map_err(io)?;
-        std::fs::create_dir(self.scratch(hold.key.run)).map_err(io)?;
-        let root = Root::open(&path).map_err(storage)?;
-        repository.fill(base, &root, &self.options(&beside.join("stat-cache"), progress)).map_err(storage)?;
-        let root = Identity::of(&root, &self.process.boot_id).map_err(io)?;
-        Ok(Base { filled: Filled { base, root, directory }, new })
+        Ok((Filled { base, root: None, directory, resumed: None }, new))
     }
 
-    /// Call only with a stop proof.
+    /// Makes the run's own directory. No agent has started, so whatever an interrupted fill left is nobody's work.
+    pub fn prepare(&self, run: RunId) -> Result<(), Refusal> {
+        let path = self.beside_sandbox(run);
+        let prepared = remove_tree(&path).and_then(|()| std::fs::create_dir_all(self.scratch(run)));
+        prepared.map_err(|error| failure(false, format!("cannot prepare {path:?}: {error}")))
+    }
+
+    /// Fills a local sandbox, and returns its root.
     #[tracing::instrument(skip_all)]
-    pub fn export(&self, hold: &Hold, filled: &Filled, progress: &Progress) -> Result<Export, Refusal> {
+    pub fn fill(&self, hold: &Hold, snapshot: SnapshotId, progress: &Progress) -> Result<Identity, Refusal> {
+        let (path, cache) = (self.sandbox_root(hold.key.run), self.beside_sandbox(hold.key.run).join("stat-cache"));
+        let io = |error| failure(false, format!("cannot prepare the sandbox {path:?}: {error}"));
+        std::fs::create_dir(&path).map_err(io)?;
+        let root = Root::open(&path).map_err(storage)?;
+        self.repository_of(hold).fill(snapshot, &root, &self.options(Some(&cache), progress)).map_err(storage)?;
+        Identity::of(&root, &self.process.boot_id).map_err(io)
+    }
+
+    /// A root that is missing or was replaced would look like a mass deletion.
+    fn open_sandbox(&self, hold: &Hold, filled: &Filled) -> Result<Root, Refusal> {
         let path = self.sandbox_root(hold.key.run);
         let wrong_root = |why| Reason::SourceRefused.because(format!("the sandbox {path:?} {why}"));
         if !path.try_exists().unwrap_or(true) {
@@ -93,45 +101,45 @@ impl Files {
             let _ = std::fs::set_permissions(&path, Permissions::from_mode(0o700));
         }
         let root = Root::open(&path).map_err(storage)?;
-        if !Identity::of(&root, &self.process.boot_id).map_err(|error| failure(false, error))?.is_same_as(&filled.root)
-        {
+        let identity = Identity::of(&root, &self.process.boot_id).map_err(|error| failure(false, error))?;
+        if !filled.root.as_ref().is_some_and(|own| identity.is_same_as(own)) {
             return Err(wrong_root("is not the one that was filled"));
         }
-        let (repository, cache) = (self.repository_of(hold), self.beside_sandbox(hold.key.run).join("stat-cache"));
-        let saved = repository.save(&root, &self.options(&cache, progress)).map_err(storage)?;
-        let belay_snapshot::Changes { added, modified, deleted } =
-            repository.changes(filled.base, saved.id).map_err(storage)?;
-        Ok(Export { changes: Changes { added, modified, deleted, conflicts: 0, omitted: saved.omitted }, saved })
+        Ok(root)
     }
 
-    /// Call only as the hold's copier.
+    /// Reads a local sandbox.
     #[tracing::instrument(skip_all)]
-    pub fn copy_back(
+    pub fn export(&self, hold: &Hold, filled: &Filled, progress: &Progress) -> Result<Export, Refusal> {
+        let (repository, root) = (self.repository_of(hold), self.open_sandbox(hold, filled)?);
+        // A live process can write through a mapping without moving any time, so only a stopped sandbox is cached.
+        let cache = hold.proof.map(|_| self.beside_sandbox(hold.key.run).join("stat-cache"));
+        let saved = repository.save(&root, &self.options(cache.as_deref(), progress)).map_err(storage)?;
+        Export::new(&repository, filled, saved)
+    }
+
+    /// Reads an external sandbox's archive.
+    #[tracing::instrument(skip_all)]
+    pub fn import(
         &self,
         hold: &Hold,
         filled: &Filled,
-        run: SnapshotId,
+        tar: &mut dyn Read,
         progress: &Progress,
-    ) -> Result<Merged, Refusal> {
-        let Some((path, read)) = hold.directory.as_ref().zip(filled.directory.as_ref()) else {
-            return Ok(Merged::default());
-        };
-        let (repository, directory) = (self.repository_of(hold), self.open_to_write(path, read)?);
-        let journal = self.beside_sandbox(hold.key.run).join("journal");
-        let merge = Merge {
-            repository: &repository,
-            base: filled.base,
-            run,
-            directory: &directory,
-            journal: &journal,
-            progress,
-        };
-        let conflicts = belay_copy_back::copy_back(&merge).map_err(|error| failure(error.is_permanent(), error))?;
+    ) -> Result<Export, Refusal> {
+        let repository = self.repository_of(hold);
+        let saved = repository.import_tar(tar, &self.options(None, progress)).map_err(storage)?;
+        Export::new(&repository, filled, saved)
+    }
 
-        let lost: Vec<_> =
-            conflicts.iter().filter(|conflict| conflict.in_run).map(|conflict| conflict.path.clone()).collect();
-        let attachment = (!lost.is_empty()).then(|| repository.select(run, &lost)).transpose().map_err(storage)?;
-        Ok(Merged { conflicts, attachment })
+    pub fn checkpoint(&self, hold: &Hold, filled: &Filled, progress: &Progress) -> Result<Saved, Refusal> {
+        let (root, cache) =
+            (self.open_sandbox(hold, filled)?, self.beside_sandbox(hold.key.run).join("checkpoint-cache"));
+        self.repository_of(hold).checkpoint(&root, &self.options(Some(&cache), progress)).map_err(storage)
+    }
+
+    pub fn import_checkpoint(&self, hold: &Hold, tar: &mut dyn Read, progress: &Progress) -> Result<Saved, Refusal> {
+        self.repository_of(hold).import_checkpoint(tar, &self.options(None, progress)).map_err(storage)
     }
 
     pub fn remove_sandbox(&self, run: RunId) -> Result<(), Refusal> {

@@ -3,22 +3,24 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use belay_api::Refusal;
 use belay_api::workspace as wire;
+use belay_api::{Reason, Refusal};
+use belay_service::guard::Actor;
 use belay_service::input::Page;
 use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId, stored_enum};
-use belay_snapshot::{Saved, SnapshotId};
+use belay_snapshot::SnapshotId;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{Store, parse};
-use crate::hold::{Hold, HoldKey};
+use super::{Origin, Store, audit, parse, record_snapshot};
+use crate::files::Attached;
+use crate::hold::Hold;
 
 stored_enum! {
-    ExceptionKind: wire::ExceptionKind { Conflict, Omitted }
+    ExceptionKind: wire::ExceptionKind { Conflict, Omitted, Secret, Deleted }
 }
 stored_enum! {
-    AttachmentKind: wire::AttachmentKind { Conflict }
+    AttachmentKind: wire::AttachmentKind { Conflict, Changes, Checkpoint, Added }
 }
 
 #[derive(sqlx::FromRow)]
@@ -33,20 +35,51 @@ pub struct Exception {
 pub struct Attachment {
     pub id: Uuid,
     pub task_id: String,
-    pub run_id: RunId,
+    position: i64,
+    pub run_id: Option<RunId>,
+    pub workspace_id: WorkspaceId,
+    pub snapshot_id: String,
+    pub private_snapshot_id: Option<String>,
+    pub exception_count: i64,
     pub kind: AttachmentKind,
     pub entries: i64,
     pub bytes: i64,
     pub created_at: Time,
 }
 
+impl Attachment {
+    pub fn snapshot(&self) -> Result<SnapshotId> {
+        parse(&self.snapshot_id)
+    }
+}
+
+/// Whose files a snapshot or an attachment holds.
+pub struct Owner<'a> {
+    pub company: CompanyId,
+    pub workspace: WorkspaceId,
+    pub task: &'a str,
+    pub run: Option<RunId>,
+}
+
+impl<'a> Owner<'a> {
+    pub fn of(hold: &'a Hold) -> Self {
+        Self { company: hold.key.company, workspace: hold.workspace, task: &hold.task, run: Some(hold.key.run) }
+    }
+}
+
 impl Store {
-    pub async fn exceptions(&self, key: HoldKey, page: &Page<i64>) -> Result<(Vec<Exception>, String)> {
+    /// `list` is a hold's run, or an attachment.
+    pub async fn exceptions(
+        &self,
+        company: CompanyId,
+        list: Uuid,
+        page: &Page<i64>,
+    ) -> Result<(Vec<Exception>, String)> {
         let mut rows: Vec<Exception> = sqlx::query_as(
-            "SELECT * FROM exceptions WHERE company_id = $1 AND run_id = $2 AND position > $3 ORDER BY position LIMIT $4",
+            "SELECT * FROM exceptions WHERE company_id = $1 AND list_id = $2 AND position > $3 ORDER BY position LIMIT $4",
         )
-        .bind(key.company)
-        .bind(key.run)
+        .bind(company)
+        .bind(list)
         .bind(page.after.unwrap_or_default())
         .bind(page.limit())
         .fetch_all(&self.0)
@@ -59,82 +92,104 @@ impl Store {
         &self,
         company: CompanyId,
         task: &str,
-        page: &Page<Uuid>,
+        page: &Page<i64>,
     ) -> Result<(Vec<Attachment>, String)> {
-        let mut rows: Vec<Attachment> = sqlx::query_as(
-            "SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND id > $3 ORDER BY id LIMIT $4",
-        )
-        .bind(company)
-        .bind(task)
-        .bind(page.after.unwrap_or_default())
-        .bind(page.limit())
-        .fetch_all(&self.0)
-        .await?;
-        let next = page.finish(&mut rows, |row| row.id);
+        let select = "SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND position > $3 ORDER BY position LIMIT $4";
+        let select =
+            sqlx::query_as(select).bind(company).bind(task).bind(page.after.unwrap_or_default()).bind(page.limit());
+        let mut rows: Vec<Attachment> = select.fetch_all(&self.0).await?;
+        let next = page.finish(&mut rows, |row| row.position);
         Ok((rows, next))
     }
 
-    /// Where an attachment's files are.
-    pub async fn attachment_files(
+    pub async fn attachment(&self, company: CompanyId, task: &str, id: Uuid) -> Result<Attachment> {
+        let select = sqlx::query_as("SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND id = $3");
+        let row = select.bind(company).bind(task).bind(id).fetch_optional(&self.0).await?;
+        Ok(row.ok_or_else(|| Refusal::not_found("attachment", id))?)
+    }
+
+    /// Stores an added attachment under its caller's id, or finds the one that an earlier try stored.
+    pub async fn add_attachment(
         &self,
-        company: CompanyId,
-        task: &str,
+        actor: &Actor,
+        owner: &Owner<'_>,
         id: Uuid,
-    ) -> Result<(WorkspaceId, SnapshotId)> {
-        let row: Option<(WorkspaceId, String)> = sqlx::query_as(
-            "SELECT workspace_id, snapshot_id FROM attachments WHERE company_id = $1 AND task_id = $2 AND id = $3",
-        )
-        .bind(company)
-        .bind(task)
-        .bind(id)
-        .fetch_optional(&self.0)
-        .await?;
-        let (workspace, snapshot) = row.ok_or_else(|| Refusal::not_found("attachment", id))?;
-        Ok((workspace, parse(&snapshot)?))
+        attached: &Attached,
+    ) -> Result<Attachment> {
+        let mut transaction = self.0.begin().await?;
+        if attach(&mut transaction, owner, id, attached).await? {
+            audit(&mut transaction, actor, owner.workspace, None, "attachment_added").await?;
+        }
+        transaction.commit().await?;
+        let reused =
+            || Reason::RequestIdReused.because("that request_id was used for another attachment: use a new one").into();
+        let stored = match self.attachment(owner.company, owner.task, id).await {
+            Err(belay_service::Error::Refused(_)) => return Err(reused()),
+            stored => stored?,
+        };
+        let is_same = stored.snapshot()? == attached.files.id
+            && stored.private_snapshot_id == attached.private.as_ref().map(|private| private.id.to_string());
+        if is_same { Ok(stored) } else { Err(reused()) }
     }
 }
 
-pub(super) async fn attach(transaction: &mut PgConnection, hold: &Hold, files: &Saved) -> Result<Uuid> {
-    let id = Uuid::now_v7();
-    sqlx::query(
-        "INSERT INTO attachments (company_id, id, task_id, run_id, workspace_id, kind, snapshot_id, entries, bytes)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+/// Says whether the attachment is new.
+pub(super) async fn attach(
+    transaction: &mut PgConnection,
+    owner: &Owner<'_>,
+    id: Uuid,
+    attached: &Attached,
+) -> Result<bool> {
+    let Attached { kind, files, private, exceptions } = attached;
+    let inserted = sqlx::query(
+        "INSERT INTO attachments (company_id, id, task_id, run_id, workspace_id, kind, snapshot_id, private_snapshot_id,
+           entries, bytes, exception_count)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING",
     )
-    .bind(hold.key.company)
+    .bind(owner.company)
     .bind(id)
-    .bind(&hold.task)
-    .bind(hold.key.run)
-    .bind(hold.workspace)
-    .bind(AttachmentKind::Conflict)
+    .bind(owner.task)
+    .bind(owner.run)
+    .bind(owner.workspace)
+    .bind(kind)
     .bind(files.id.to_string())
+    .bind(private.as_ref().map(|private| private.id.to_string()))
     .bind(files.entries.cast_signed())
     .bind(files.bytes.cast_signed())
-    .execute(transaction)
+    .bind(exceptions.len() as i64)
+    .execute(&mut *transaction)
     .await?;
-    Ok(id)
+    if inserted.rows_affected() == 0 {
+        return Ok(false);
+    }
+    for saved in [files].into_iter().chain(private) {
+        record_snapshot(transaction, owner, Origin::Attachment, saved).await?;
+    }
+    let exceptions: Vec<_> = exceptions.iter().map(|(path, kind, why)| (path.as_path(), *kind, why.clone())).collect();
+    list_exceptions(transaction, owner.company, id, exceptions).await.map(|()| true)
 }
 
-/// Adds paths, each with its reason, to the end of a hold's list.
-pub(super) async fn list_exceptions<'a>(
+/// Adds paths, each with its reason, to the end of a list.
+pub(super) async fn list_exceptions(
     transaction: &mut PgConnection,
-    key: HoldKey,
-    kind: ExceptionKind,
-    entries: impl IntoIterator<Item = (&'a Path, String)>,
+    company: CompanyId,
+    list: Uuid,
+    entries: Vec<(&Path, ExceptionKind, String)>,
 ) -> Result<()> {
-    let (paths, reasons): (Vec<_>, Vec<_>) =
-        entries.into_iter().map(|(path, why)| (path.as_os_str().as_bytes(), why)).unzip();
-    if paths.is_empty() {
+    if entries.is_empty() {
         return Ok(());
     }
+    let (paths, kinds, reasons): (Vec<_>, Vec<_>, Vec<_>) =
+        entries.into_iter().map(|(path, kind, why)| (path.as_os_str().as_bytes(), kind, why)).collect();
     sqlx::query(
-        "INSERT INTO exceptions (company_id, run_id, kind, path, reason, position)
-         SELECT $1, $2, $3, path, reason, n + (SELECT count(*) FROM exceptions WHERE company_id = $1 AND run_id = $2)
-         FROM unnest($4::bytea[], $5::text[]) WITH ORDINALITY AS listed (path, reason, n)",
+        "INSERT INTO exceptions (company_id, list_id, path, kind, reason, position)
+         SELECT $1, $2, path, kind, reason, n + (SELECT count(*) FROM exceptions WHERE company_id = $1 AND list_id = $2)
+         FROM unnest($3::bytea[], $4::text[], $5::text[]) WITH ORDINALITY AS listed (path, kind, reason, n)",
     )
-    .bind(key.company)
-    .bind(key.run)
-    .bind(kind)
+    .bind(company)
+    .bind(list)
     .bind(paths)
+    .bind(kinds)
     .bind(reasons)
     .execute(transaction)
     .await?;

@@ -1,17 +1,23 @@
-//! The steps of a hold that also touch other tables: taking, closing, filling, exporting and settling.
+//! The steps of a hold that also touch other tables: taking, filling, checkpoints, closing and attesting.
 
 use anyhow::anyhow;
 use belay_api::Refusal;
-use belay_contain::Process;
 use belay_service::guard::Actor;
-use belay_service::{HoldOutcome, Result, WorkspaceId, database};
-use belay_snapshot::SnapshotId;
+use belay_service::{Result, RunId, WorkspaceId, database};
+use belay_snapshot::{Saved, SnapshotId};
 use sqlx::PgConnection;
 
-use super::attachments::{self, ExceptionKind};
-use super::{Locked, Origin, Store, audit, record_snapshot, rows};
-use crate::files::{Base, Export, Merged};
-use crate::hold::{Hold, HoldKey, SandboxState};
+use super::attachments::Owner;
+use super::{Locked, Origin, Store, audit, parse, record_snapshot, rows};
+use crate::hold::{Hold, HoldKey};
+use crate::sandbox::Filled;
+
+/// An administrator's word that a sandbox or a copier stopped.
+pub struct Attestation {
+    pub owner: String,
+    pub attester: String,
+    pub evidence: String,
+}
 
 /// Everything that names a hold, whether or not it exists.
 #[derive(Clone)]
@@ -80,50 +86,81 @@ impl Store {
         locked.commit(actor).await
     }
 
-    pub async fn mark_filled(&self, actor: &Actor, key: HoldKey, base: &Base) -> Result<()> {
+    pub async fn mark_filled(&self, actor: &Actor, key: HoldKey, filled: &Filled, new: Option<&Saved>) -> Result<()> {
         let mut locked = self.lock(key).await?;
-        locked.hold.fillable()?.filled = Some(base.filled.clone());
-        if let Some(new) = &base.new {
-            record_snapshot(&mut locked.transaction, &locked.hold, Origin::Base, new).await?;
+        let sandbox = locked.hold.fillable()?;
+        // If this sandbox is lost too, the checkpoint that it resumed from is still the latest.
+        (sandbox.filled, sandbox.checkpoint) = (Some(filled.clone()), filled.resumed.map(|(_, checkpoint)| checkpoint));
+        if let Some(new) = new {
+            record_snapshot(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Base, new).await?;
             set_head(&mut locked.transaction, &locked.hold, new.id, new.entries > 0).await?;
         }
         locked.commit(actor).await.map(drop)
     }
 
-    /// Fixes the snapshot that the hold saves, unless another replica has.
-    pub async fn record_export(&self, actor: &Actor, key: HoldKey, export: &Export) -> Result<Hold> {
+    pub async fn record_checkpoint(&self, actor: &Actor, key: HoldKey, saved: &Saved) -> Result<()> {
         let mut locked = self.lock(key).await?;
-        let Locked { hold, transaction, .. } = &mut locked;
-        if hold.exported.is_none() && hold.outcome().is_none() {
-            (hold.exported, hold.changes) = (Some(export.saved.id), export.changes);
-            if let Some(sandbox) = hold.sandbox.as_mut().filter(|_| export.left_data_behind()) {
-                sandbox.state = SandboxState::Kept;
-            }
-            record_snapshot(transaction, hold, Origin::Run, &export.saved).await?;
-            let omissions =
-                export.saved.omissions.iter().map(|omission| (&*omission.path, omission.reason.to_string()));
-            attachments::list_exceptions(transaction, key, ExceptionKind::Omitted, omissions).await?;
+        if locked.hold.checkpointable()?.0.checkpoint.replace(saved.id) != Some(saved.id) {
+            record_snapshot(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Checkpoint, saved).await?;
         }
+        locked.commit(actor).await.map(drop)
+    }
+
+    /// The checkpoint of the task's last filled sandbox, if that is all there is of it and the head has not moved since.
+    pub async fn checkpoint_to_resume(&self, hold: &Hold, head: SnapshotId) -> Result<Option<(RunId, SnapshotId)>> {
+        let found: Option<(RunId, String)> = sqlx::query_as(
+            "SELECT run_id, checkpoint FROM (
+               SELECT run_id, checkpoint, base, exported, outcome FROM holds JOIN sandboxes USING (company_id, run_id)
+               WHERE company_id = $1 AND workspace_id = $2 AND task_id = $3 AND base IS NOT NULL
+               ORDER BY epoch DESC LIMIT 1
+             ) AS last WHERE outcome IN ('abandoned', 'lost') AND exported IS NULL AND checkpoint IS NOT NULL AND base = $4",
+        )
+        .bind(hold.key.company)
+        .bind(hold.workspace)
+        .bind(&hold.task)
+        .bind(head.to_string())
+        .fetch_optional(&self.0)
+        .await?;
+        found.map(|(run, checkpoint)| Ok((run, parse(&checkpoint)?))).transpose()
+    }
+
+    /// Earlier holds of the same directory whose copy-back was given up midway.
+    pub async fn untidy_holds(&self, hold: &Hold) -> Result<Vec<Hold>> {
+        let select = sqlx::query_as(
+            "SELECT company_id, run_id FROM holds WHERE company_id = $1 AND workspace_id = $2 AND untidy",
+        );
+        let keys = select.bind(hold.key.company).bind(hold.workspace).fetch_all(&self.0).await?;
+        futures::future::try_join_all(keys.into_iter().map(|key| self.hold(key))).await
+    }
+
+    pub async fn attest(
+        &self,
+        actor: &Actor,
+        key: HoldKey,
+        attestation: &Attestation,
+        rule: impl FnOnce(&mut Hold),
+    ) -> Result<Hold> {
+        let mut locked = self.lock(key).await?;
+        rule(&mut locked.hold);
+        sqlx::query(
+            "INSERT INTO attestations (company_id, run_id, owner, attester, evidence) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT DO NOTHING",
+        )
+        .bind(key.company)
+        .bind(key.run)
+        .bind(&attestation.owner)
+        .bind(&attestation.attester)
+        .bind(&attestation.evidence)
+        .execute(&mut *locked.transaction)
+        .await?;
         locked.commit(actor).await
     }
 
-    /// Records the copier's end, makes the exported snapshot the head and frees the workspace, all at once.
-    pub async fn settle_saved(&self, actor: &Actor, key: HoldKey, copier: &Process, merged: &Merged) -> Result<Hold> {
-        let mut locked = self.lock(key).await?;
-        let Locked { hold, transaction, .. } = &mut locked;
-        hold.end_copier(copier);
-        if hold.settle(HoldOutcome::Saved)? {
-            let head = hold.exported.ok_or_else(|| anyhow!("a hold was saved with no snapshot"))?;
-            set_head(transaction, hold, head, hold.changes.added > 0).await?;
-            hold.changes.conflicts = merged.conflicts.len() as u64;
-            let conflicts = merged.conflicts.iter().map(|conflict| (&*conflict.path, conflict.kind.to_string()));
-            attachments::list_exceptions(transaction, key, ExceptionKind::Conflict, conflicts).await?;
-            if let Some(files) = &merged.attachment {
-                record_snapshot(transaction, hold, Origin::Attachment, files).await?;
-                hold.attachments.push(attachments::attach(transaction, hold, files).await?);
-            }
-        }
-        locked.commit(actor).await
+    pub async fn is_attested(&self, key: HoldKey, owner: &str) -> Result<bool> {
+        let select = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM attestations WHERE company_id = $1 AND run_id = $2 AND owner = $3)",
+        );
+        Ok(select.bind(key.company).bind(key.run).bind(owner).fetch_one(&self.0).await?)
     }
 }
 
@@ -166,7 +203,12 @@ async fn held_in_the_way(
 }
 
 /// Moves the head, under the hold's epoch. `has_files` notes the directory's filesystem as one that had files.
-async fn set_head(transaction: &mut PgConnection, hold: &Hold, head: SnapshotId, has_files: bool) -> Result<()> {
+pub(super) async fn set_head(
+    transaction: &mut PgConnection,
+    hold: &Hold,
+    head: SnapshotId,
+    has_files: bool,
+) -> Result<()> {
     let device = hold.filled().and_then(|filled| filled.directory.as_ref()).filter(|_| has_files);
     let moved = sqlx::query(
         "UPDATE workspaces SET head = $4, device = coalesce($5, device) WHERE company_id = $1 AND id = $2 AND epoch = $3",

@@ -7,6 +7,7 @@ pub mod attachments;
 pub mod feed;
 mod holds;
 mod rows;
+mod settle;
 pub mod workspaces;
 
 use belay_api::Refusal;
@@ -17,7 +18,9 @@ use belay_snapshot::Saved;
 use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
 
-pub use self::holds::{HoldRef, Taken};
+use self::attachments::Owner;
+pub use self::holds::{Attestation, HoldRef, Taken};
+pub use self::settle::Capture;
 use crate::hold::{Hold, HoldKey};
 
 #[derive(Clone)]
@@ -61,7 +64,8 @@ impl Locked {
             rows::write(&mut self.transaction, before, hold).await?;
             audit(&mut self.transaction, actor, hold.workspace, Some(hold.key.run), change_name(before, hold)).await?;
         }
-        if (hold.proof, hold.outcome()) != (before.proof, before.outcome()) {
+        let news = |hold: &Hold| (hold.proof, hold.evidence, hold.outcome(), hold.owed.is_some());
+        if news(hold) != news(before) {
             feed::append(&mut self.transaction, hold.key).await?;
         }
         self.transaction.commit().await?;
@@ -87,6 +91,13 @@ impl Store {
     ) -> Result<Hold> {
         let mut locked = self.lock(key).await?;
         rule(&mut locked.hold)?;
+        locked.commit(actor).await
+    }
+
+    /// The same, for a rule that cannot refuse.
+    pub async fn update(&self, actor: &Actor, key: HoldKey, rule: impl FnOnce(&mut Hold)) -> Result<Hold> {
+        let mut locked = self.lock(key).await?;
+        rule(&mut locked.hold);
         locked.commit(actor).await
     }
 
@@ -126,9 +137,13 @@ fn change_name(before: &Hold, after: &Hold) -> &'static str {
         (before.copier() != after.copier() && after.copier().is_some(), "copier_started"),
         (before.copier() != after.copier(), "copier_ended"),
         (before.state != after.state, "hold_closed"),
+        (before.is_destroyed() != after.is_destroyed(), "sandbox_destroyed"),
+        (before.owed != after.owed || before.attachments != after.attachments, "sandbox_captured"),
+        (before.untidy != after.untidy, "directory_tidied"),
         (before.exported != after.exported, "sandbox_exported"),
         (before.filled() != after.filled(), "sandbox_filled"),
         (before.sandbox.is_none(), "sandbox_registered"),
+        (after.state == crate::hold::HoldState::Open, "checkpoint_taken"),
     ];
     changes.into_iter().find(|(changed, _)| *changed).map_or("sandbox_removed", |(_, name)| name)
 }
@@ -152,17 +167,23 @@ async fn audit(
 enum Origin {
     Base,
     Run,
+    Checkpoint,
     Attachment,
 }
 
-async fn record_snapshot(transaction: &mut PgConnection, hold: &Hold, origin: Origin, saved: &Saved) -> Result<()> {
+async fn record_snapshot(
+    transaction: &mut PgConnection,
+    owner: &Owner<'_>,
+    origin: Origin,
+    saved: &Saved,
+) -> Result<()> {
     sqlx::query(
         "INSERT INTO snapshots (company_id, workspace_id, run_id, origin, id, entries, bytes, packs)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
     )
-    .bind(hold.key.company)
-    .bind(hold.workspace)
-    .bind(hold.key.run)
+    .bind(owner.company)
+    .bind(owner.workspace)
+    .bind(owner.run)
     .bind(origin)
     .bind(saved.id.to_string())
     .bind(saved.entries.cast_signed())

@@ -1,16 +1,18 @@
 //! A [`Hold`] as rows of `holds`, `sandboxes` and `stop_proofs`.
 
 use belay_api::Refusal;
+use belay_api::provider::SandboxRef;
 use belay_api::workspace::Changes;
-use belay_contain::{Cgroup, Incarnation};
-use belay_service::{HoldOutcome, Proof, Result, WorkspaceId};
+use belay_contain::Cgroup;
+use belay_service::{HoldOutcome, Proof, Result, RunId, WorkspaceId};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::parse;
 use super::workspaces::path_from_column;
 use crate::files::Identity;
-use crate::hold::{Filled, Hold, HoldKey, HoldState, Sandbox, SandboxState};
+use crate::hold::{Hold, HoldKey, HoldState, Owed};
+use crate::sandbox::{External, Filled, Incarnation, Sandbox, SandboxState};
 
 #[derive(Clone, Copy, PartialEq, sqlx::Type)]
 #[sqlx(type_name = "text", rename_all = "snake_case")]
@@ -35,7 +37,17 @@ struct Row {
     conflicts: i64,
     omitted: i64,
     path: Option<Vec<u8>>,
+    evidence: i32,
+    owed: Option<String>,
+    owed_evidence: Option<i32>,
+    untidy: bool,
     keeper: Option<String>,
+    provider: Option<String>,
+    sandbox_id: Option<String>,
+    incarnation_id: Option<String>,
+    checkpoint: Option<String>,
+    resumed_checkpoint: Option<String>,
+    resumed_run_id: Option<RunId>,
     cgroup_path: Option<String>,
     cgroup_id: Option<i64>,
     base: Option<String>,
@@ -53,11 +65,21 @@ impl Row {
             None if self.state == Phase::Open => HoldState::Open,
             None => HoldState::Closing { copier: self.copier.as_deref().map(parse).transpose()? },
         };
-        let base = self.base.as_deref().map(parse).transpose()?;
-        let filled = base.zip(self.root).map(|(base, root)| Filled { base, root, directory: self.directory });
+        let snapshot = |id: &Option<String>| id.as_deref().map(parse).transpose();
+        let (checkpoint, resumed) =
+            (snapshot(&self.checkpoint)?, self.resumed_run_id.zip(snapshot(&self.resumed_checkpoint)?));
+        let filled =
+            snapshot(&self.base)?.map(|base| Filled { base, root: self.root, directory: self.directory, resumed });
         let cgroup = self.cgroup_path.zip(self.cgroup_id).map(|(path, id)| Cgroup { path, id: id.cast_unsigned() });
         let keeper = self.keeper.as_deref().map(parse).transpose()?;
-        let sandbox = keeper.zip(self.sandbox_state);
+        let local = keeper.map(|keeper| Incarnation::Local(belay_contain::Incarnation { keeper, cgroup }));
+        let ids = self
+            .sandbox_id
+            .zip(self.incarnation_id)
+            .map(|(sandbox_id, incarnation_id)| SandboxRef { sandbox_id, incarnation_id });
+        let external =
+            self.provider.zip(ids).map(|(provider, sandbox)| Incarnation::External(External { provider, sandbox }));
+        let sandbox = local.or(external).zip(self.sandbox_state);
         Ok(Hold {
             key,
             task: self.task_id,
@@ -65,11 +87,13 @@ impl Row {
             directory: self.path.map(path_from_column),
             epoch: self.epoch.map(i64::cast_unsigned),
             state,
-            sandbox: sandbox.map(|(keeper, state)| Sandbox {
-                incarnation: Incarnation { keeper, cgroup },
-                filled,
-                state,
-            }),
+            sandbox: sandbox.map(|(incarnation, state)| Sandbox { incarnation, filled, state, checkpoint }),
+            evidence: self.evidence.cast_unsigned(),
+            owed: self
+                .owed
+                .zip(self.owed_evidence)
+                .map(|(why, evidence)| Owed { why, evidence: evidence.cast_unsigned() }),
+            untidy: self.untidy,
             proof: self.proof,
             exported: self.exported.as_deref().map(parse).transpose()?,
             changes: Changes {
@@ -88,7 +112,8 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
     let row: Option<Row> = sqlx::query_as(
         "SELECT h.*, w.directory AS path, p.proof,
                 s.keeper, s.cgroup_path, s.cgroup_id, s.base, s.root, s.directory, s.state AS sandbox_state,
-                ARRAY(SELECT id FROM attachments WHERE company_id = $1 AND run_id = $2 ORDER BY id) AS attachments
+                s.provider, s.sandbox_id, s.incarnation_id, s.checkpoint, s.resumed_run_id, s.resumed_checkpoint,
+                ARRAY(SELECT id FROM attachments WHERE company_id = $1 AND run_id = $2 ORDER BY position) AS attachments
          FROM holds h
          LEFT JOIN sandboxes s USING (company_id, run_id)
          LEFT JOIN stop_proofs p USING (company_id, run_id)
@@ -103,21 +128,26 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
 }
 
 pub async fn write(transaction: &mut PgConnection, before: &Hold, hold: &Hold) -> Result<()> {
-    if (&hold.state, hold.exported, hold.changes) != (&before.state, before.exported, before.changes) {
+    fn row(hold: &Hold) -> impl PartialEq {
+        (&hold.state, hold.exported, hold.changes, hold.evidence, &hold.owed, hold.untidy)
+    }
+    if row(hold) != row(before) {
         write_hold(transaction, hold).await?;
     }
     if let Some(sandbox) = hold.sandbox.as_ref().filter(|_| hold.sandbox != before.sandbox) {
         write_sandbox(transaction, hold.key, sandbox).await?;
     }
     if let Some(proof) = hold.proof.filter(|_| before.proof.is_none()) {
-        sqlx::query("INSERT INTO stop_proofs (company_id, run_id, epoch, keeper, proof) VALUES ($1, $2, $3, $4, $5)")
-            .bind(hold.key.company)
-            .bind(hold.key.run)
-            .bind(hold.epoch.map(u64::cast_signed))
-            .bind(hold.sandbox.as_ref().map(|sandbox| sandbox.incarnation.keeper.to_string()))
-            .bind(proof)
-            .execute(transaction)
-            .await?;
+        sqlx::query(
+            "INSERT INTO stop_proofs (company_id, run_id, epoch, incarnation, proof) VALUES ($1, $2, $3, $4, $5)",
+        )
+        .bind(hold.key.company)
+        .bind(hold.key.run)
+        .bind(hold.epoch.map(u64::cast_signed))
+        .bind(hold.sandbox.as_ref().map(|sandbox| sandbox.incarnation.to_string()))
+        .bind(proof)
+        .execute(transaction)
+        .await?;
     }
     Ok(())
 }
@@ -130,7 +160,8 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     };
     sqlx::query(
         "UPDATE holds SET state = $3, outcome = $4, exported = $5, copier = $6,
-           added = $7, modified = $8, deleted = $9, conflicts = $10, omitted = $11
+           added = $7, modified = $8, deleted = $9, conflicts = $10, omitted = $11,
+           evidence = $12, owed = $13, owed_evidence = $14, untidy = $15
          WHERE company_id = $1 AND run_id = $2",
     )
     .bind(hold.key.company)
@@ -144,28 +175,50 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     .bind(hold.changes.deleted.cast_signed())
     .bind(hold.changes.conflicts.cast_signed())
     .bind(hold.changes.omitted.cast_signed())
+    .bind(hold.evidence.cast_signed())
+    .bind(hold.owed.as_ref().map(|owed| belay_service::input::cut_to_fit(&owed.why)))
+    .bind(hold.owed.as_ref().map(|owed| owed.evidence.cast_signed()))
+    .bind(hold.untidy)
     .execute(transaction)
     .await?;
     Ok(())
 }
 
 async fn write_sandbox(transaction: &mut PgConnection, key: HoldKey, sandbox: &Sandbox) -> Result<()> {
-    let (cgroup, filled) = (sandbox.incarnation.cgroup.as_ref(), sandbox.filled.as_ref());
-    sqlx::query(
-        "INSERT INTO sandboxes (company_id, run_id, keeper, cgroup_path, cgroup_id, base, root, directory, state)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-         ON CONFLICT (company_id, run_id) DO UPDATE SET base = $6, root = $7, directory = $8, state = $9",
+    let (local, external) = match &sandbox.incarnation {
+        Incarnation::Local(local) => (Some(local), None),
+        Incarnation::External(external) => (None, Some(external)),
+    };
+    let (cgroup, filled) = (local.and_then(|local| local.cgroup.as_ref()), sandbox.filled.as_ref());
+    let resumed = filled.and_then(|filled| filled.resumed);
+    let written = sqlx::query(
+        "INSERT INTO sandboxes (company_id, run_id, keeper, cgroup_path, cgroup_id, base, root, directory, state,
+           provider, sandbox_id, incarnation_id, checkpoint, resumed_run_id, resumed_checkpoint)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+         ON CONFLICT (company_id, run_id) DO UPDATE SET
+           base = $6, root = $7, directory = $8, state = $9, checkpoint = $13, resumed_run_id = $14, resumed_checkpoint = $15",
     )
     .bind(key.company)
     .bind(key.run)
-    .bind(sandbox.incarnation.keeper.to_string())
+    .bind(local.map(|local| local.keeper.to_string()))
     .bind(cgroup.map(|cgroup| &cgroup.path))
     .bind(cgroup.map(|cgroup| cgroup.id.cast_signed()))
     .bind(filled.map(|filled| filled.base.to_string()))
-    .bind(filled.map(|filled| &filled.root))
+    .bind(filled.and_then(|filled| filled.root.as_ref()))
     .bind(filled.and_then(|filled| filled.directory.as_ref()))
     .bind(sandbox.state)
+    .bind(external.map(|external| &external.provider))
+    .bind(external.map(|external| &external.sandbox.sandbox_id))
+    .bind(external.map(|external| &external.sandbox.incarnation_id))
+    .bind(sandbox.checkpoint.map(|id| id.to_string()))
+    .bind(resumed.map(|(run, _)| run))
+    .bind(resumed.map(|(_, checkpoint)| checkpoint.to_string()))
     .execute(transaction)
-    .await?;
-    Ok(())
+    .await;
+    match written {
+        Err(sqlx::Error::Database(error)) if error.constraint() == Some("one_hold_per_sandbox") => {
+            Err(belay_api::Reason::SandboxMismatch.because("another run has that sandbox: register a new one").into())
+        }
+        written => Ok(written.map(drop)?),
+    }
 }

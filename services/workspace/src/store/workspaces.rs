@@ -24,6 +24,7 @@ pub struct Workspace {
     /// The filesystem that the directory was on when it last had files.
     pub device: Option<i64>,
     pub holder: Option<RunId>,
+    pub start_from_checkpoint: bool,
 }
 
 /// Where a workspace's files live, which also names it.
@@ -41,6 +42,7 @@ struct Row {
     head: Option<String>,
     device: Option<i64>,
     holder: Option<RunId>,
+    start_from_checkpoint: bool,
 }
 
 fn path_to_column(path: &Path) -> Vec<u8> {
@@ -56,12 +58,20 @@ impl Store {
         read(&mut *self.0.acquire().await?, company, id).await
     }
 
+    pub async fn has_snapshot(&self, company: CompanyId, workspace: WorkspaceId, id: SnapshotId) -> Result<bool> {
+        let select = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM snapshots WHERE company_id = $1 AND workspace_id = $2 AND id = $3)",
+        );
+        Ok(select.bind(company).bind(workspace).bind(id.to_string()).fetch_one(&self.0).await?)
+    }
+
     /// Finds the workspace or makes it. Making is rare, and is done under one lock for all companies.
     pub async fn find_or_create<R: Message + Default>(
         &self,
         actor: &Actor,
         receipt: &Receipt,
         kind: &Kind,
+        start_from_checkpoint: Option<bool>,
         reply: impl Fn(&Workspace) -> R,
     ) -> Result<R> {
         let (name, directory) = match kind {
@@ -85,7 +95,15 @@ impl Store {
             Some(id) => id,
             None => create(&mut transaction, actor, name, directory.as_deref()).await?,
         };
-        let reply = reply(&read(&mut transaction, actor.company, id).await?);
+        let mut workspace = read(&mut transaction, actor.company, id).await?;
+        if let Some(choice) = start_from_checkpoint.filter(|choice| *choice != workspace.start_from_checkpoint) {
+            let update =
+                sqlx::query("UPDATE workspaces SET start_from_checkpoint = $3 WHERE company_id = $1 AND id = $2");
+            update.bind(actor.company).bind(id).bind(choice).execute(&mut *transaction).await?;
+            audit(&mut transaction, actor, id, None, "workspace_changed").await?;
+            workspace.start_from_checkpoint = choice;
+        }
+        let reply = reply(&workspace);
         receipt.record(&mut transaction, &reply).await?;
         transaction.commit().await?;
         Ok(reply)
@@ -132,5 +150,6 @@ async fn read(connection: &mut PgConnection, company: CompanyId, id: WorkspaceId
         head: row.head.as_deref().map(parse).transpose()?,
         device: row.device,
         holder: row.holder,
+        start_from_checkpoint: row.start_from_checkpoint,
     })
 }

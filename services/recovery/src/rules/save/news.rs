@@ -1,37 +1,112 @@
 //! Following the workspace service. It settles each hold once, and recovery takes its word however the news arrives:
-//! as the reply to an attempt, from the feed, or both.
+//! as the reply to a call, from the feed, or both. News can be old, so it only ever moves a save forward.
 
-use belay_service::{Proof, RunId};
+use belay_service::{Goal, HoldOutcome, Proof, RunId, Time};
 
-use super::{SaveState, Settlement};
+use super::{Failure, FailureKind, Save, SaveState, Settlement, rearm, update_action};
+use crate::rules::action::{self, ActionOutcome};
 use crate::rules::ending::{self, Report};
 use crate::rules::run::{Ending, RunPhase};
-use crate::rules::{EventKind, Moment, TaskState, action};
+use crate::rules::{EventKind, Moment, TaskState, episode};
 
 /// What the workspace service knows of a hold.
 #[derive(Clone, Debug)]
 pub struct HoldNews {
     pub run: RunId,
     pub proof: Option<Proof>,
+    pub evidence: u32,
     pub settlement: Option<Settlement>,
+    pub owed: Option<Owed>,
+}
+
+/// Files that a fallback could not capture for certain.
+#[derive(Clone, Debug)]
+pub struct Owed {
+    pub why: String,
+    /// Whether evidence has arrived since the last capture began.
+    pub new_evidence: bool,
 }
 
 pub fn follow(state: &mut TaskState, moment: &mut Moment, news: &HoldNews) {
-    let running = state.run(news.run).is_some_and(|run| run.state.phase() == RunPhase::Running);
-    if running && news.proof.is_some() {
-        ending::end(state, moment, news.run, Report::ending(Ending::Lost, "its sandbox stopped before it reported"));
+    let run = news.run;
+    if news.proof.is_some() && state.run(run).is_some_and(|run| run.state.phase() == RunPhase::Running) {
+        ending::end(state, moment, run, Report::ending(Ending::Lost, "its sandbox stopped before it reported"));
     }
-    let save = state.run_mut(news.run).and_then(|run| run.save.as_mut());
-    let Some(save) = save.filter(|save| save.settlement().is_none()) else { return };
-    let is_evidence = save.proof.is_none() && news.proof.is_some();
+    let Some(save) = state.save_mut(run).filter(|save| !matches!(save.state, SaveState::Complete | SaveState::Lost))
+    else {
+        return;
+    };
     save.proof = save.proof.or(news.proof);
+    let is_evidence = news.evidence > save.evidence;
+    save.evidence = save.evidence.max(news.evidence);
+    match &news.settlement {
+        Some(settlement) => settled(state, moment, news, settlement),
+        None if is_evidence && save.settlement.is_none() => bring_forward(save, moment.now),
+        None => {}
+    }
+    rearm::tick(state, moment);
+    update_action(state, moment, run);
+}
 
-    if let Some(settlement) = &news.settlement {
-        save.advance(SaveState::Complete(settlement.clone()));
-        moment.record(EventKind::SaveCompleted, news.run, format!("{:?}", settlement.outcome));
-        action::settle_save(state, moment, news.run);
-        ending::commit_result(state, moment, news.run);
-    } else if is_evidence && matches!(save.state, SaveState::AwaitingEvidence { .. }) {
-        save.advance(SaveState::Scheduled { due: moment.now });
+/// Evidence helps only a save that lacked it. The proof that a failed attempt got for itself is no reason to hurry.
+fn bring_forward(save: &mut Save, now: Time) {
+    match save.state {
+        SaveState::AwaitingEvidence { .. } => _ = save.hurry(now),
+        SaveState::Exhausted { .. } if save.failed_by(FailureKind::Unproven) => {
+            save.advance(SaveState::Exhausted { due: rearm::soonest(save, now) });
+        }
+        _ => {}
+    }
+}
+
+fn settled(state: &mut TaskState, moment: &mut Moment, news: &HoldNews, settlement: &Settlement) {
+    let run = news.run;
+    let loses_result = settlement.outcome == HoldOutcome::Lost && ending::has_wanted_result(state, run);
+    let Some(save) = state.save_mut(run) else { return };
+    let (is_first, released) = (save.settlement.is_none(), save.goal == Goal::Release);
+    if save.settlement.as_ref().is_none_or(|known| known.attachments.len() <= settlement.attachments.len()) {
+        save.settlement = Some(settlement.clone());
+    }
+    if is_first {
+        moment.record(EventKind::HoldSettled, run, format!("{:?}", settlement.outcome));
+    }
+    match &news.owed {
+        Some(owed) => still_owed(save, moment.now, owed, is_first),
+        None if loses_result => {
+            let text = "the sandbox was destroyed before the files of its result were saved".into();
+            save.failure = Some(Failure { kind: FailureKind::Refused, text });
+            save.advance(SaveState::Lost);
+        }
+        None => {
+            save.advance(SaveState::Complete);
+            moment.record(EventKind::SaveCompleted, run, "");
+            let outcome = match settlement.outcome {
+                HoldOutcome::Saved | HoldOutcome::Unused => ActionOutcome::Recovered,
+                HoldOutcome::Abandoned if released => ActionOutcome::Repaired,
+                HoldOutcome::Abandoned if settlement.snapshot.is_some() => ActionOutcome::Attached,
+                HoldOutcome::Abandoned | HoldOutcome::Lost => ActionOutcome::Lost,
+            };
+            action::settle_save(state, moment, run, outcome);
+        }
+    }
+    match settlement.outcome {
+        _ if !is_first || loses_result => {}
+        HoldOutcome::Saved | HoldOutcome::Unused => ending::commit_result(state, moment, run),
+        HoldOutcome::Abandoned if released => episode::raise_if_stranded(state, moment, run),
+        HoldOutcome::Abandoned | HoldOutcome::Lost => ending::hand_over_result(state, moment, run),
+    }
+}
+
+fn still_owed(save: &mut Save, now: Time, owed: &Owed, just_settled: bool) {
+    // A release that was asked for meanwhile goes on.
+    if just_settled && save.goal != Goal::Release {
+        save.advance(SaveState::Owed);
+    }
+    if save.state == SaveState::Owed {
+        let kind = if save.failed_by(FailureKind::Refused) { FailureKind::Refused } else { FailureKind::Transient };
+        save.failure = Some(Failure { kind, text: owed.why.clone() });
+        if owed.new_evidence {
+            save.hurry(now);
+        }
     }
 }

@@ -1,0 +1,209 @@
+//! `RepairService`. A repair checks recovery's facts, asks the workspace service with no transaction open, and then
+//! commits under the task's lock, where it checks again.
+
+use belay_api::Refusal;
+use belay_api::recovery::repair_service_server::RepairService;
+use belay_api::recovery::*;
+use belay_service::database::until_no_race;
+use belay_service::guard::{Caller, Op, op};
+use belay_service::receipt::Receipt;
+use belay_service::{Result, handlers, input};
+use prost::{Message, Name};
+
+use super::Api;
+use super::view::View;
+use crate::rules::repair::{self, Repair, Target};
+use crate::rules::retry;
+use crate::store::Load;
+use crate::workspace::hold_ref;
+
+const SHORTEST_EVIDENCE: usize = 20;
+const MOST_ATTACHMENTS: usize = 20;
+
+handlers! {
+    impl RepairService for Api {
+        fn retry_task(RetryTaskRequest) -> RetryTaskResponse;
+        fn recover_workspace(RecoverWorkspaceRequest) -> RecoverWorkspaceResponse;
+        fn retry_export(RetryExportRequest) -> RetryExportResponse;
+        fn confirm_owner_stop(ConfirmOwnerStopRequest) -> ConfirmOwnerStopResponse;
+        fn reconstruct_workspace(ReconstructWorkspaceRequest) -> ReconstructWorkspaceResponse;
+        fn record_file_repair(RecordFileRepairRequest) -> RecordFileRepairResponse;
+        fn abandon_hold(AbandonHoldRequest) -> AbandonHoldResponse;
+    }
+}
+
+/// What a repair's request holds, with its request id taken out of `body`.
+struct Asked<R> {
+    request_id: String,
+    target: RepairTarget,
+    body: R,
+}
+
+macro_rules! asked {
+    ($request:ident) => {{
+        let mut body = $request.clone();
+        Asked {
+            request_id: std::mem::take(&mut body.request_id),
+            target: body.target.clone().unwrap_or_default(),
+            body,
+        }
+    }};
+}
+
+impl Api {
+    async fn retry_task(&self, caller: Caller, request: RetryTaskRequest) -> Result<RetryTaskResponse> {
+        let permit = self.permit_task::<op::RetryTask>(&caller, &request.task_id).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let seen = input::optional_uuid("run_id", &request.run_id)?;
+        let retry = store.command(
+            &actor,
+            Load::task(&request.task_id),
+            &receipt,
+            |state, moment| retry::retry(state, moment, seen),
+            |state, outcome| RetryTaskResponse {
+                outcome: outcome.into(),
+                task: Some(View::new(state, &store.settings).task()),
+            },
+        );
+        retry.await
+    }
+
+    async fn recover_workspace(
+        &self,
+        caller: Caller,
+        request: RecoverWorkspaceRequest,
+    ) -> Result<RecoverWorkspaceResponse> {
+        let parsed = Ok((Repair::RecoverWorkspace, String::new()));
+        Ok(RecoverWorkspaceResponse {
+            task: self.repair::<op::RecoverWorkspace>(caller, asked!(request), parsed).await?,
+        })
+    }
+
+    async fn retry_export(&self, caller: Caller, request: RetryExportRequest) -> Result<RetryExportResponse> {
+        let parsed = text("note", &request.note, 1).map(|note| (Repair::RetryExport, note));
+        Ok(RetryExportResponse { task: self.repair::<op::RetryExport>(caller, asked!(request), parsed).await? })
+    }
+
+    async fn confirm_owner_stop(
+        &self,
+        caller: Caller,
+        request: ConfirmOwnerStopRequest,
+    ) -> Result<ConfirmOwnerStopResponse> {
+        let parse = || {
+            affirmed("stopped", request.stopped)?;
+            let owner = text("owner", &request.owner, 1)?;
+            Ok((Repair::ConfirmOwnerStop { owner }, text("evidence", &request.evidence, SHORTEST_EVIDENCE)?))
+        };
+        Ok(ConfirmOwnerStopResponse {
+            task: self.repair::<op::ConfirmOwnerStop>(caller, asked!(request), parse()).await?,
+        })
+    }
+
+    async fn reconstruct_workspace(
+        &self,
+        caller: Caller,
+        request: ReconstructWorkspaceRequest,
+    ) -> Result<ReconstructWorkspaceResponse> {
+        let parse = || {
+            affirmed("acknowledge_loss", request.acknowledge_loss)?;
+            if !(1..=MOST_ATTACHMENTS).contains(&request.attachment_ids.len()) {
+                return Err(input::invalid("attachment_ids", format!("name 1 to {MOST_ATTACHMENTS} attachments")));
+            }
+            let attachments =
+                request.attachment_ids.iter().map(|id| input::uuid("attachment_ids", id)).collect::<Result<_, _>>()?;
+            let repair = Repair::ReconstructWorkspace { version: request.expected_version, attachments };
+            Ok((repair, text("evidence", &request.evidence, SHORTEST_EVIDENCE)?))
+        };
+        Ok(ReconstructWorkspaceResponse {
+            task: self.repair::<op::ReconstructWorkspace>(caller, asked!(request), parse()).await?,
+        })
+    }
+
+    async fn record_file_repair(
+        &self,
+        caller: Caller,
+        request: RecordFileRepairRequest,
+    ) -> Result<RecordFileRepairResponse> {
+        let parsed =
+            text("evidence", &request.evidence, SHORTEST_EVIDENCE).map(|evidence| (Repair::RecordFileRepair, evidence));
+        Ok(RecordFileRepairResponse {
+            task: self.repair::<op::RecordFileRepair>(caller, asked!(request), parsed).await?,
+        })
+    }
+
+    async fn abandon_hold(&self, caller: Caller, request: AbandonHoldRequest) -> Result<AbandonHoldResponse> {
+        let parsed = text("reason", &request.reason, 1).map(|reason| (Repair::AbandonHold, reason));
+        Ok(AbandonHoldResponse { task: self.repair::<op::AbandonHold>(caller, asked!(request), parsed).await? })
+    }
+
+    async fn repair<O: Op>(
+        &self,
+        caller: Caller,
+        asked: Asked<impl Message + Name>,
+        parsed: Result<(Repair, String), Refusal>,
+    ) -> Result<Option<Task>> {
+        let task = asked.target.task_id.as_str();
+        let permit = self.permit_task::<O>(&caller, task).await?;
+        let (store, workspace, actor) = (self.store.open(&permit), self.workspace.open(&permit), permit.actor()?);
+        let (repair, mut note) = parsed?;
+        let action = input::uuid("target.action_id", &asked.target.action_id)?;
+        let target = Target { action, run: input::uuid("target.run_id", &asked.target.run_id)? };
+        let receipts =
+            [Receipt::new(&actor, &asked.request_id, &asked.body)?, Receipt::of_content(actor.company, &asked.body)];
+        let load = Load::run(task, target.run);
+
+        let mut locked = store.lock(&actor, load).await?;
+        if let Some(first) = first_reply(&receipts, &mut locked).await? {
+            return Ok(Some(first));
+        }
+        let hold = hold_ref(actor.company, task, target.run, repair::check(locked.state(), target, &repair)?);
+        drop(locked);
+
+        match &repair {
+            Repair::ConfirmOwnerStop { owner } => workspace.attest_stop(hold.clone(), owner, &actor, &note).await?,
+            Repair::ReconstructWorkspace { attachments, .. } => {
+                let hashes = workspace.verify_attachments(actor.company, task, attachments).await?;
+                note += &format!("\nattachments: {}", hashes.join(" "));
+            }
+            Repair::RecoverWorkspace | Repair::RetryExport | Repair::RecordFileRepair | Repair::AbandonHold => {}
+        }
+        let findings = workspace.probe_hold(hold).await?;
+
+        until_no_race(|| async {
+            let mut locked = store.lock(&actor, load).await?;
+            if let Some(first) = first_reply(&receipts, &mut locked).await? {
+                return Ok(Some(first));
+            }
+            locked.decide(|state, moment| repair::apply(state, moment, target, &repair, &note, &findings))?;
+            let reply = View::new(locked.state(), &store.settings).task();
+            for receipt in &receipts {
+                receipt.record(locked.transaction(), &reply).await?;
+            }
+            locked.commit().await?;
+            Ok(Some(reply))
+        })
+        .await
+    }
+}
+
+async fn first_reply(receipts: &[Receipt], locked: &mut crate::store::Locked) -> Result<Option<Task>> {
+    for receipt in receipts {
+        if let Some(first) = receipt.replay(locked.transaction()).await? {
+            return Ok(Some(first));
+        }
+    }
+    Ok(None)
+}
+
+fn text(field: &str, value: &str, shortest: usize) -> Result<String, Refusal> {
+    let text = input::note(field, value)?;
+    if text.trim().chars().count() < shortest {
+        return Err(input::invalid(field, format!("have {shortest} to {} characters", input::NOTE_CHARACTERS)));
+    }
+    Ok(text)
+}
+
+fn affirmed(field: &str, value: bool) -> Result<(), Refusal> {
+    if value { Ok(()) } else { Err(input::invalid(field, "be true")) }
+}

@@ -1,0 +1,68 @@
+//! Retry: a person's "go on, now". There is one canonical Retry, which later ones join, and it buys no budget.
+
+use belay_api::recovery as wire;
+use belay_api::{Reason, Refusal};
+use belay_service::{RunId, stored_enum};
+
+use super::action::{self, ActionKind, ActionOutcome};
+use super::continuation::{Cause, Continuation};
+use super::save::{self, SaveState};
+use super::task::Status;
+use super::{EventKind, Moment, TaskState, admission, ending};
+
+stored_enum! {
+    RetryOutcome: wire::RetryOutcome { Accepted, Joined, Stale, NothingToRetry }
+}
+
+pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) -> Result<RetryOutcome, Refusal> {
+    if seen != state.task.latest_run || state.live_run().is_some_and(|live| Some(live.id) != seen) {
+        return Ok(RetryOutcome::Stale);
+    }
+    admission::check_no_live_run(state)?;
+    let before = state.clone();
+    let owing: Vec<_> = state.runs.iter().filter(|run| run.is_unsettled()).map(|run| run.id).collect();
+    for run in owing {
+        if state.save_mut(run).is_some_and(|save| save.hurry(moment.now)) {
+            save::update_action(state, moment, run);
+        }
+    }
+    match state.latest_run().filter(|run| run.has_accepted_result()) {
+        // A person recovered its files, so nothing else would finish it.
+        Some(run) if run.save.as_ref().is_some_and(|save| save.state == SaveState::Complete) => {
+            ending::commit_result(state, moment, run.id);
+        }
+        Some(_) => {}
+        None => continue_once(state, moment),
+    }
+
+    let under_way = state.open_continuation().is_some()
+        || state.runs.iter().any(|run| run.save.as_ref().is_some_and(|save| save.due().is_some()));
+    if *state != before {
+        moment.record(EventKind::TaskRetried, seen, "");
+        Ok(RetryOutcome::Accepted)
+    } else if under_way {
+        Ok(RetryOutcome::Joined)
+    } else if admission::has_unacknowledged_loss(state) {
+        Err(Reason::LossUnacknowledged.because("the run's files are gone: ReconstructWorkspace acknowledges that"))
+    } else {
+        Ok(RetryOutcome::NothingToRetry)
+    }
+}
+
+fn continue_once(state: &mut TaskState, moment: &mut Moment) {
+    // P6: a Retry says nothing of what the run did outside.
+    let is_unknown =
+        state.actions.iter().any(|action| action.outcome.is_none() && action.kind == ActionKind::UnknownOutcome);
+    let can_run = !is_unknown && !state.task.facts.status.is_closed() && !admission::has_unacknowledged_loss(state);
+    let Some(agent) = state.task.facts.agent.clone().filter(|_| can_run) else { return };
+    state.task.stopped = false;
+    if action::board_decides(state) {
+        action::settle_episode(state, moment, ActionOutcome::Retried);
+    }
+    if let Some(open) = state.open_continuation_mut() {
+        return open.hurry(moment.now);
+    }
+    let continuation = Continuation::after_latest_run(state, moment, &agent, Cause::Retry);
+    state.continuations.push(continuation);
+    state.task.set_status(moment, Status::InProgress);
+}

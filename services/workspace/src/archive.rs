@@ -1,0 +1,67 @@
+//! Tar archives between gRPC streams and the blocking snapshot engine, a piece at a time.
+
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use belay_api::Refusal;
+use belay_service::{CompanyId, Error, Result, WorkspaceId};
+use belay_snapshot::SnapshotId;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::io::SyncIoBridge;
+
+use crate::files::{Files, storage};
+
+const PIECE: usize = 256 * 1024;
+
+pub type Pieces = BoxStream<'static, Result<Vec<u8>, Refusal>>;
+
+impl Files {
+    /// A snapshot as an archive.
+    pub fn pieces(self: &Arc<Self>, company: CompanyId, workspace: WorkspaceId, snapshot: SnapshotId) -> Pieces {
+        let (writer, mut reader) = tokio::io::duplex(PIECE);
+        let (files, writer) = (self.clone(), SyncIoBridge::new(writer));
+        let export =
+            move |files: &Self| files.repository(company, workspace).export_tar(snapshot, writer).map_err(storage);
+        let export = tokio::spawn(async move { files.blocking(export).await });
+        let internal = |error: anyhow::Error| Refusal::from(Error::from(error));
+        Box::pin(try_stream! {
+            loop {
+                let mut piece = Vec::with_capacity(PIECE);
+                if reader.read_buf(&mut piece).await.map_err(|error| internal(error.into()))? == 0 {
+                    break;
+                }
+                yield piece;
+            }
+            export.await.map_err(|error| internal(error.into()))??;
+        })
+    }
+
+    /// Lets blocking work read an archive. It counts only if the stream also ends well.
+    pub async fn read_pieces<T: Send + 'static>(
+        self: &Arc<Self>,
+        mut pieces: Pieces,
+        work: impl FnOnce(&Self, &mut dyn Read) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T> {
+        let (mut writer, reader) = tokio::io::duplex(PIECE);
+        let mut reader = BufReader::with_capacity(PIECE, SyncIoBridge::new(reader));
+        let read = self.blocking(move |files| {
+            let outcome = work(files, &mut reader)?;
+            // Reading the padding lets the stream reach its status. A pipe in memory cannot fail.
+            let _ = io::copy(&mut reader, &mut io::sink());
+            Ok(outcome)
+        });
+        let write = async move {
+            while let Some(piece) = pieces.next().await {
+                // A reader that has gone has its own error to tell.
+                if writer.write_all(&piece?).await.is_err() {
+                    break;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        Ok(tokio::try_join!(biased; write, read)?.1)
+    }
+}

@@ -1,0 +1,142 @@
+//! Calls to external sandbox providers. Every one is bounded in time, and no error or silence is ever proof.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Context;
+use async_stream::try_stream;
+use belay_api::provider::{
+    self as wire, DestroyRequest, ProbeRequest, ReadFilesRequest, SandboxRef, StopRequest, WriteFilesRequest,
+};
+use belay_api::{Reason, Refusal};
+use belay_client::{Connection, ProviderClient, Token};
+use belay_service::Proof;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use tokio::time::timeout;
+use tonic::{Response, Status};
+
+use crate::Settings;
+use crate::archive::Pieces;
+use crate::sandbox::{External, Liveness};
+
+pub struct Providers {
+    clients: BTreeMap<String, ProviderClient>,
+    timeout: Duration,
+}
+
+impl Providers {
+    pub fn connect(settings: &Settings) -> anyhow::Result<Self> {
+        let clients = settings.providers.iter().map(|(name, provider)| {
+            let connect = || {
+                anyhow::Ok(
+                    Connection::new(&provider.address, provider.tls.as_ref())?
+                        .provider(&Token::read(&provider.token_file)?),
+                )
+            };
+            Ok((name.clone(), connect().with_context(|| format!("cannot use the provider {name:?}"))?))
+        });
+        Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, timeout: settings.provider_timeout })
+    }
+
+    fn client(&self, external: &External) -> Result<ProviderClient, Refusal> {
+        self.clients
+            .get(&external.provider)
+            .cloned()
+            .ok_or_else(|| failed(external, "is not in the workspace service's settings"))
+    }
+
+    async fn answer<T>(
+        &self,
+        external: &External,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Refusal> {
+        timeout(self.timeout, call)
+            .await
+            .map_err(|_| self.silent(external))?
+            .map_err(|status| refused(external, status))
+    }
+
+    fn silent(&self, external: &External) -> Refusal {
+        failed(external, format!("did not answer for {:?}", self.timeout))
+    }
+
+    pub async fn probe(&self, external: &External) -> Liveness {
+        let request = ProbeRequest { sandbox: Some(external.sandbox.clone()) };
+        let reply = async { self.answer(external, self.client(external)?.probe(request)).await };
+        liveness(external, reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox)))
+    }
+
+    pub async fn stop(&self, external: &External) -> Liveness {
+        let request = StopRequest { sandbox: Some(external.sandbox.clone()) };
+        let reply = async { self.answer(external, self.client(external)?.stop(request)).await };
+        liveness(external, reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox)))
+    }
+
+    pub async fn destroy(&self, external: &External) -> Result<(), Refusal> {
+        let request = DestroyRequest { sandbox: Some(external.sandbox.clone()) };
+        self.answer(external, self.client(external)?.destroy(request)).await.map(drop)
+    }
+
+    pub fn read_files(self: &Arc<Self>, external: &External) -> Pieces {
+        let (providers, external) = (self.clone(), external.clone());
+        Box::pin(try_stream! {
+            let request = ReadFilesRequest { sandbox: Some(external.sandbox.clone()) };
+            let mut pieces = providers.answer(&external, providers.client(&external)?.read_files(request)).await?.into_inner();
+            while let Some(piece) = providers.answer(&external, pieces.message()).await? {
+                yield piece.tar;
+            }
+        })
+    }
+
+    pub async fn write_files(&self, external: &External, mut pieces: Pieces) -> Result<(), Refusal> {
+        let (sent, (broke, mut broken)) = (Arc::new(AtomicU64::new(0)), tokio::sync::oneshot::channel());
+        let (counter, sandbox) = (sent.clone(), Some(external.sandbox.clone()));
+        let requests: BoxStream<'static, _> = async_stream::stream! {
+            yield WriteFilesRequest { sandbox, tar: Vec::new() };
+            while let Some(piece) = pieces.next().await {
+                counter.fetch_add(1, Relaxed);
+                match piece {
+                    Ok(tar) => yield WriteFilesRequest { sandbox: None, tar },
+                    Err(refusal) => return drop(broke.send(refusal)),
+                }
+            }
+        }
+        .boxed();
+        let mut client = self.client(external)?;
+        let mut call = client.write_files(requests).boxed();
+        loop {
+            let before = sent.load(Relaxed);
+            match (timeout(self.timeout, &mut call).await, broken.try_recv()) {
+                (_, Ok(refusal)) => return Err(refusal),
+                (Ok(reply), Err(_)) => return reply.map(drop).map_err(|status| refused(external, status)),
+                (Err(_), Err(_)) if sent.load(Relaxed) == before => return Err(self.silent(external)),
+                (Err(_), Err(_)) => {}
+            }
+        }
+    }
+}
+
+fn failed(external: &External, how: impl std::fmt::Display) -> Refusal {
+    Reason::ProviderFailed.because(format!("the provider {:?} {how}", external.provider))
+}
+
+fn refused(external: &External, status: Status) -> Refusal {
+    let Refusal { message, retry_after, .. } = status.into();
+    failed(external, format!("failed: {}", belay_service::input::cut_to_fit(&message))).retry_after(retry_after)
+}
+
+fn liveness(external: &External, answer: Result<(wire::Liveness, Option<SandboxRef>), Refusal>) -> Liveness {
+    match answer {
+        Err(refusal) => Liveness::Unknown(refusal),
+        Ok((_, about)) if about.as_ref() != Some(&external.sandbox) => {
+            Liveness::Unknown(failed(external, "answered about another incarnation"))
+        }
+        Ok((wire::Liveness::Alive, _)) => Liveness::Alive,
+        Ok((wire::Liveness::Stopped, _)) => Liveness::Stopped(Proof::ProviderStopped),
+        Ok((wire::Liveness::Destroyed, _)) => Liveness::Stopped(Proof::ProviderDestroyed),
+        Ok((wire::Liveness::Unspecified, _)) => Liveness::Unknown(failed(external, "cannot tell")),
+    }
+}

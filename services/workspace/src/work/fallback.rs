@@ -1,0 +1,119 @@
+//! Freeing a hold whose files cannot be saved.
+//!
+//! This needs no proof that the sandbox stopped: the head stays, so the old writer keeps only storage that nobody
+//! reads and a token that no longer works. It does need one for a copier, which writes the directory itself.
+
+use std::sync::Arc;
+
+use belay_api::Refusal;
+use belay_service::Result;
+use belay_service::guard::Actor;
+
+use super::Work;
+use crate::files::{Attached, Export};
+use crate::flights::Job;
+use crate::hold::{Hold, Owed, Step};
+use crate::sandbox::{Filled, Incarnation};
+use crate::store::Capture;
+
+impl Work {
+    pub(super) async fn fall_back(&self, actor: &Actor, hold: Hold, job: &Arc<Job>) -> Result<Hold> {
+        if hold.outcome().is_some() {
+            return Ok(hold);
+        }
+        let mut hold = self.stop_if_possible(self.without_copier(hold).await?).await;
+        // Each of these has a better ending within reach, and a copy-back may have begun. So it gets one more try.
+        if matches!(hold.next_step(), Step::SettleUnused | Step::SettleLost | Step::Apply(..)) {
+            let key = hold.key;
+            match self.save(actor, hold, job).await {
+                Ok(settled) => return Ok(settled),
+                Err(error) => tracing::warn!(%error, "the last try before the fallback failed"),
+            }
+            hold = self.without_copier(self.store.hold(key).await?).await?;
+        }
+        let capture = self.capture(&hold, job).await;
+        self.store.abandon(actor, hold.key, &capture, self.files.has_journal(hold.key.run)).await
+    }
+
+    /// One more capture of files that a fallback left owed.
+    pub(super) async fn capture_owed(&self, actor: &Actor, hold: Hold, job: &Arc<Job>) -> Result<Hold> {
+        if hold.owed.is_none() {
+            return Ok(hold);
+        }
+        let hold = self.stop_if_possible(hold).await;
+        let capture = self.capture(&hold, job).await;
+        self.store.abandon(actor, hold.key, &capture, hold.untidy).await
+    }
+
+    /// Frees the hold and owes nothing, on a person's word that they have the files.
+    pub(super) async fn release(&self, actor: &Actor, hold: Hold) -> Result<Hold> {
+        let hold = self.without_copier(hold).await?;
+        let untidy = self.files.has_journal(hold.key.run);
+        self.store.change(actor, hold.key, |hold| hold.release(untidy)).await
+    }
+
+    async fn stop_if_possible(&self, hold: Hold) -> Hold {
+        match hold.sandbox.as_ref().filter(|_| hold.proof.is_none()) {
+            Some(sandbox) => self.stop(hold.key, &sandbox.incarnation).await.unwrap_or(hold),
+            None => hold,
+        }
+    }
+
+    /// Never fails: what it cannot get stays owed, with the reason.
+    async fn capture(&self, hold: &Hold, job: &Arc<Job>) -> Capture {
+        let Some((incarnation, filled)) =
+            hold.sandbox.as_ref().and_then(|it| Some((&it.incarnation, it.filled.clone()?)))
+        else {
+            return Capture::default();
+        };
+        let owed = |why| Some(Owed { why, evidence: hold.evidence });
+        match self.attach_changes(hold, incarnation, filled, job).await {
+            Ok((export, attached)) => {
+                let why = "the changes were attached with no proof that the sandbox had stopped";
+                Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } }
+            }
+            Err(error) => {
+                let is_gone = hold.is_destroyed() || self.if_destroyed(hold, incarnation, job).await.is_some();
+                let checkpoint = self.attach_checkpoint(hold, job).await;
+                let owed = match (&checkpoint, is_gone && hold.exported.is_none()) {
+                    (Ok(_), true) => None,
+                    _ => owed(format!("the capture failed: {}", Refusal::from(error))),
+                };
+                Capture { export: None, attached: checkpoint.unwrap_or_default(), owed }
+            }
+        }
+    }
+
+    async fn attach_changes(
+        &self,
+        hold: &Hold,
+        incarnation: &Incarnation,
+        filled: Filled,
+        job: &Arc<Job>,
+    ) -> Result<(Option<Export>, Option<Attached>)> {
+        // What a save exported came after a proof, so it is final. An earlier capture may not be.
+        let (export, snapshot) = match hold.exported.filter(|_| hold.outcome().is_none()) {
+            Some(snapshot) => (None, snapshot),
+            None => self.export(hold, incarnation, filled.clone(), job).await.map(|export| {
+                let snapshot = export.saved.id;
+                (Some(export), snapshot)
+            })?,
+        };
+        let (hold, job) = (hold.clone(), job.clone());
+        let attach =
+            self.files.blocking(move |files| files.attach_changes(&hold, filled.base, snapshot, &job.progress));
+        Ok((export, attach.await?))
+    }
+
+    pub(super) async fn attach_checkpoint(&self, hold: &Hold, job: &Arc<Job>) -> Result<Option<Attached>> {
+        let Some((base, checkpoint)) =
+            hold.sandbox.as_ref().and_then(|it| Some((it.filled.as_ref()?.base, it.checkpoint?)))
+        else {
+            return Ok(None);
+        };
+        let (hold, job) = (hold.clone(), job.clone());
+        let attached =
+            self.files.blocking(move |files| files.attach_changes(&hold, base, checkpoint, &job.progress)).await?;
+        Ok(attached.map(Attached::of_checkpoint))
+    }
+}

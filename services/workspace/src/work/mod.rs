@@ -1,0 +1,98 @@
+//! The work on a hold that takes time: filling its sandbox, proving its stop, saving or capturing it, and removing it.
+//!
+//! Each step reads the hold, does its outside work with no transaction open, and commits what it learned. So any step
+//! can be repeated after a crash, here or on another replica.
+
+mod fallback;
+mod fill;
+mod proof;
+mod save;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_client::Backoff;
+use belay_service::guard::Actor;
+use belay_service::{Goal, Result};
+use belay_snapshot::{Omission, SnapshotId};
+use tokio_util::sync::CancellationToken;
+
+use crate::Settings;
+use crate::files::Files;
+use crate::flights::{Flights, Job};
+use crate::hold::{Hold, HoldKey, HoldState};
+use crate::providers::Providers;
+use crate::sandbox::{Filled, Incarnation, SandboxState};
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Work {
+    pub store: Store,
+    pub files: Arc<Files>,
+    providers: Arc<Providers>,
+    settings: Arc<Settings>,
+    shutdown: CancellationToken,
+    fills: Flights<(), (Filled, Vec<Omission>)>,
+    checkpoints: Flights<(), SnapshotId>,
+    saves: Flights<Goal, Hold>,
+    /// Searches for a sandbox's stop proof, and for a copier's.
+    searches: [Flights<(), ()>; 2],
+}
+
+impl Work {
+    pub fn new(store: Store, settings: &Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
+        Ok(Self {
+            store,
+            files: Arc::new(Files::open(settings)?),
+            providers: Arc::new(Providers::connect(settings)?),
+            settings: Arc::new(settings.clone()),
+            shutdown,
+            fills: Flights::new(),
+            checkpoints: Flights::new(),
+            saves: Flights::new(),
+            searches: [Flights::new(), Flights::new()],
+        })
+    }
+
+    /// Takes up the sandboxes that an earlier process was watching or had yet to remove.
+    pub async fn resume(&self) -> Result<()> {
+        for hold in self.store.holds_with_sandboxes_to_tend().await? {
+            if let Some(copier) = hold.copier() {
+                self.seek_copier_end(hold.key, copier.clone());
+            }
+            let Some(sandbox) = &hold.sandbox else { continue };
+            match (&sandbox.incarnation, sandbox.state) {
+                (Incarnation::Local(local), _) if local.keeper.machine != self.files.process.machine => {}
+                (_, SandboxState::Spent) => self.remove_if_spent(&hold),
+                (_, _) if hold.proof.is_some() => {}
+                (incarnation, _) if hold.state == HoldState::Open => self.watch(hold.key, incarnation.clone()),
+                (incarnation, _) => self.seek_proof(hold.key, incarnation.clone(), None),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn job(&self, key: HoldKey) -> Option<Arc<Job>> {
+        self.saves.get(key).map(|save| save.job).or_else(|| Some(self.fills.get(key)?.job))
+    }
+
+    /// Clean-up keeps nobody waiting, so it goes on in the background until it works.
+    fn remove_if_spent(&self, hold: &Hold) {
+        let Some(sandbox) = hold.sandbox.clone().filter(|sandbox| sandbox.state == SandboxState::Spent) else { return };
+        let (work, key) = (self.clone(), hold.key);
+        let remove = async move || {
+            if let Incarnation::External(external) = &sandbox.incarnation {
+                work.providers.destroy(external).await?;
+            }
+            work.files.blocking(move |files| files.remove_sandbox(key.run)).await?;
+            work.store.update(&Actor::system(key.company), key, Hold::mark_removed).await
+        };
+        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
+            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
+            while let Err(error) = remove.clone()().await {
+                tracing::warn!(%error, run = %key.run, "cannot remove a sandbox");
+                backoff.wait().await;
+            }
+        }));
+    }
+}

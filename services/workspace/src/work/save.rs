@@ -1,0 +1,115 @@
+//! Saving a closed hold: prove the stop, export the sandbox, copy back, settle.
+
+use std::sync::Arc;
+
+use belay_service::guard::Actor;
+use belay_service::{Goal, HoldOutcome, Result};
+use belay_snapshot::SnapshotId;
+
+use super::Work;
+use crate::files::{Export, Merged};
+use crate::flights::{Flight, Job};
+use crate::hold::{Hold, Step};
+use crate::sandbox::{Filled, Incarnation};
+use crate::store::HoldRef;
+
+impl Work {
+    /// Starts settling a hold, or joins that. A save in flight gives way to any other goal.
+    pub async fn settle(&self, actor: Actor, reference: HoldRef, goal: Goal) -> Flight<Goal, Hold> {
+        loop {
+            let (work, actor, reference) = (self.clone(), actor.clone(), reference.clone());
+            let flight = self.saves.join_or_start(reference.key, goal, |job| async move {
+                let hold = work.close(&actor, &reference).await?;
+                let hold = match goal {
+                    Goal::Save => work.save(&actor, hold, &job).await,
+                    Goal::Fallback => work.fall_back(&actor, hold, &job).await,
+                    Goal::Capture => work.capture_owed(&actor, hold, &job).await,
+                    Goal::Release => work.release(&actor, hold).await,
+                };
+                hold.inspect(|hold| work.remove_if_spent(hold))
+            });
+            if flight.kind == goal || goal == Goal::Save {
+                return flight;
+            }
+            if flight.kind == Goal::Save {
+                flight.job.cancel();
+            }
+            let _ = flight.outcome.await;
+        }
+    }
+
+    async fn close(&self, actor: &Actor, reference: &HoldRef) -> Result<Hold> {
+        let hold = self.store.close(actor, reference).await?;
+        // Neither can be recorded any more, and their callers hear that.
+        if let Some(checkpoint) = self.checkpoints.get(hold.key) {
+            checkpoint.job.cancel();
+        }
+        if let Some(fill) = self.fills.get(hold.key) {
+            fill.job.cancel();
+            let _ = fill.outcome.await;
+        }
+        Ok(hold)
+    }
+
+    pub(super) async fn save(&self, actor: &Actor, mut hold: Hold, job: &Arc<Job>) -> Result<Hold> {
+        let key = hold.key;
+        loop {
+            hold = match hold.next_step() {
+                Step::Stop(incarnation) => job.unless_cancelled(self.stop(key, &incarnation)).await??,
+                Step::SettleUnused => {
+                    self.store.change(actor, key, |hold| hold.settle(HoldOutcome::Unused).map(drop)).await?
+                }
+                Step::SettleLost => {
+                    let checkpoint = self.attach_checkpoint(&hold, job).await?;
+                    self.store.settle_lost(actor, key, checkpoint.as_ref()).await?
+                }
+                Step::Export(incarnation, filled) => match self.export(&hold, &incarnation, filled, job).await {
+                    Ok(export) => self.store.record_export(actor, key, &export).await?,
+                    Err(error) => self.if_destroyed(&hold, &incarnation, job).await.ok_or(error)?,
+                },
+                Step::Apply(filled, run) => self.apply(actor, hold, filled, run, job).await?,
+                Step::Done => return Ok(hold),
+            };
+        }
+    }
+
+    /// The sandbox's files as they are now. They may become the head only if its stop was proven before this.
+    pub(super) async fn export(
+        &self,
+        hold: &Hold,
+        incarnation: &Incarnation,
+        filled: Filled,
+        job: &Arc<Job>,
+    ) -> Result<Export> {
+        let (hold, reading) = (hold.clone(), job.clone());
+        match self.external_files(incarnation) {
+            Some(pieces) => {
+                let import = self
+                    .files
+                    .read_pieces(pieces, move |files, tar| files.import(&hold, &filled, tar, &reading.progress));
+                job.unless_cancelled(import).await?
+            }
+            None => self.files.blocking(move |files| files.export(&hold, &filled, &reading.progress)).await,
+        }
+    }
+
+    /// A read that failed is no proof that the files are gone, but it is a reason to ask.
+    pub(super) async fn if_destroyed(&self, hold: &Hold, incarnation: &Incarnation, job: &Job) -> Option<Hold> {
+        job.unless_cancelled(self.look_again(hold.key, incarnation)).await.ok()?.ok()?.filter(Hold::is_destroyed)
+    }
+
+    async fn apply(&self, actor: &Actor, hold: Hold, filled: Filled, run: SnapshotId, job: &Arc<Job>) -> Result<Hold> {
+        let (key, me) = (hold.key, &self.files.process);
+        if hold.directory.is_none() || run == filled.base {
+            return self.store.settle_saved(actor, key, me, &Merged::default()).await;
+        }
+        self.without_copier(hold).await?;
+        let _lock = self.files.take_copier_lock(key.run)?;
+        let hold = self.store.change(actor, key, |hold| hold.claim_copier(me)).await?;
+        let job = job.clone();
+        match self.files.blocking(move |files| files.copy_back(&hold, &filled, run, &job.progress)).await {
+            Ok(merged) => self.store.settle_saved(actor, key, me, &merged).await,
+            Err(error) => self.store.update(actor, key, |hold| hold.end_copier(me)).await.and(Err(error)),
+        }
+    }
+}
