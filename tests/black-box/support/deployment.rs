@@ -4,8 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use belay_api::time::from_timestamp;
 use belay_client::{Address, Connection, Tls, Token};
 use belay_postgres::{SUPERUSER, Server};
+use belay_service::Time;
+use prost_types::Timestamp;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool};
 use tempfile::TempDir;
@@ -15,6 +18,7 @@ use super::eventually;
 use super::machine::belay;
 use super::platform::Platform;
 use super::process::Process;
+use super::relay::Relay;
 
 pub struct Service {
     pub name: &'static str,
@@ -26,7 +30,9 @@ pub struct Deployment {
     /// Authority, workspace and recovery, then any further replicas.
     pub services: Vec<Service>,
     pub database: PgPool,
-    pub postgres: Server,
+    /// Absent while it is down.
+    postgres: Option<Server>,
+    relay: Option<Relay>,
     pub tls: Option<Tls>,
     ahead: Duration,
     scratch: TempDir,
@@ -42,7 +48,8 @@ impl Deployment {
         let scratch = tempfile::tempdir().unwrap();
         let postgres = Server::start(&scratch.path().join("postgres")).await.unwrap();
         let database = PgPoolOptions::new().connect_lazy(&postgres.url(SUPERUSER)).unwrap();
-        let mut deployment = Self { services: Vec::new(), database, postgres, tls, ahead: Duration::ZERO, scratch };
+        let (services, postgres) = (Vec::new(), Some(postgres));
+        let mut deployment = Self { services, database, postgres, relay: None, tls, ahead: Duration::ZERO, scratch };
         fs::create_dir(deployment.path("roots")).unwrap();
         fs::write(deployment.path("belay.toml"), settings).unwrap();
 
@@ -61,7 +68,8 @@ impl Deployment {
 
     pub fn belay(&self, role: &str) -> Command {
         let mut command = belay();
-        command.env("BELAY_CONFIG", self.path("belay.toml")).env("BELAY_DATABASE__URL", self.postgres.url(role));
+        let url = self.relay.as_ref().map_or_else(|| self.postgres().url(role), |relay| relay.url(role));
+        command.env("BELAY_CONFIG", self.path("belay.toml")).env("BELAY_DATABASE__URL", url);
         command.env("BELAY_AUTHORITY__SIGNING_KEY_FILE", self.path("signing.key"));
         command
             .env("BELAY_WORKSPACE__DATA_DIR", self.path("data"))
@@ -103,6 +111,32 @@ impl Deployment {
     pub async fn revive(&mut self, name: &'static str) {
         let address = self.address(name).to_string();
         *self.service(name) = self.serve(name, address.split("//").last().unwrap()).await;
+    }
+
+    pub fn postgres(&self) -> &Server {
+        self.postgres.as_ref().expect("PostgreSQL is down")
+    }
+
+    /// Starts the services again, with a relay between them and PostgreSQL.
+    pub async fn relay(&mut self) -> Relay {
+        let relay = Relay::start(self.path(""), &self.postgres().url(SUPERUSER));
+        self.relay = Some(relay.clone());
+        for name in ["authority", "workspace", "recovery"] {
+            self.service(name).process.kill().await;
+            self.revive(name).await;
+        }
+        relay
+    }
+
+    pub async fn stop_postgres(&mut self) {
+        self.postgres.take().unwrap().stop().await.unwrap();
+    }
+
+    /// The server gets a new address, so the services find it only through a relay.
+    pub async fn revive_postgres(&mut self) {
+        let url = self.postgres.insert(Server::start(&self.path("postgres")).await.unwrap()).url(SUPERUSER);
+        self.database = PgPoolOptions::new().connect_lazy(&url).unwrap();
+        self.relay.iter().for_each(|relay| relay.lead_to(&url));
     }
 
     /// Points a client command at this deployment.
@@ -148,6 +182,24 @@ impl Deployment {
     pub async fn steer(&mut self, by: Duration) {
         self.ahead += by;
         steer(&self.database, &format!("{} milliseconds", self.ahead.as_millis())).await;
+    }
+
+    /// Moves recovery's clock forward to a time, unless that has passed.
+    pub async fn steer_to(&mut self, time: Timestamp) {
+        if let Ok(left) = (from_timestamp(time).unwrap() - self.now().await).to_std() {
+            self.steer(left + Duration::from_millis(1)).await;
+        }
+    }
+
+    /// The time on recovery's clock.
+    pub async fn now(&self) -> Time {
+        sqlx::query_scalar("SELECT belay_recovery.clock()").fetch_one(&self.database).await.unwrap()
+    }
+
+    /// How many events of one kind a task's audit trail has.
+    pub async fn events(&self, task: &str, kind: &str) -> i64 {
+        let count = sqlx::query_scalar("SELECT count(*) FROM belay_recovery.events WHERE task_id = $1 AND kind = $2");
+        count.bind(task).bind(kind).fetch_one(&self.database).await.unwrap()
     }
 
     pub async fn quiet(&self) {

@@ -5,7 +5,11 @@ pub mod deployment;
 pub mod machine;
 pub mod platform;
 pub mod process;
+pub mod provider;
+mod proxy;
+pub mod relay;
 pub mod sandbox;
+pub mod saves;
 
 use std::time::Duration;
 

@@ -1,11 +1,15 @@
 //! A client of the public API, with one token.
 
+use std::collections::BTreeMap;
+
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
-use belay_api::workspace::{CreateWorkspaceRequest, GetWorkspaceRequest, Workspace, create_workspace_request};
+use belay_api::workspace::{
+    Attachment, CreateWorkspaceRequest, ExportSnapshotRequest, GetWorkspaceRequest, Workspace, create_workspace_request,
+};
 use belay_api::{Reason, Refusal};
-use belay_client::{Connection, RecoveryClient, Token, WorkspaceClient, request_id};
+use belay_client::{Connection, RecoveryClient, RepairClient, Token, WorkspaceClient, request_id};
 use tonic::{Status, Streaming};
 
 use super::{HANG, in_time};
@@ -52,9 +56,29 @@ pub fn is_offered(task: &Task) -> bool {
     task.continuation.as_ref().is_some_and(|continuation| continuation.wait.is_none())
 }
 
+/// The files of a tar archive that arrives in pieces, by path.
+pub async fn unpack<T>(mut pieces: Streaming<T>, tar: fn(T) -> Vec<u8>) -> Result<BTreeMap<String, String>, Status> {
+    let mut archive = Vec::new();
+    while let Some(piece) = in_time("an archive", pieces.message()).await? {
+        archive.extend(tar(piece));
+    }
+    let directory = tempfile::tempdir().unwrap();
+    tar::Archive::new(&archive[..]).unpack(directory.path()).unwrap();
+    Ok(super::machine::files(directory.path()))
+}
+
+/// Files as [`unpack`] returns them.
+pub fn tree(files: &[(&str, &str)]) -> BTreeMap<String, String> {
+    files.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect()
+}
+
 impl Platform {
     pub fn recovery(&self) -> RecoveryClient {
         self.recovery.recovery(&self.token)
+    }
+
+    pub fn repairs(&self) -> RepairClient {
+        self.recovery.repairs(&self.token)
     }
 
     pub fn workspaces(&self) -> WorkspaceClient {
@@ -62,10 +86,8 @@ impl Platform {
     }
 
     pub async fn create(&self, kind: create_workspace_request::Kind) -> Result<String, Status> {
-        let reply = self
-            .workspaces()
-            .create_workspace(CreateWorkspaceRequest { request_id: request_id(), kind: Some(kind) })
-            .await?;
+        let request = CreateWorkspaceRequest { request_id: request_id(), kind: Some(kind), ..Default::default() };
+        let reply = self.workspaces().create_workspace(request).await?;
         Ok(reply.into_inner().workspace.unwrap().id)
     }
 
@@ -80,6 +102,12 @@ impl Platform {
     pub async fn get_workspace(&self, id: &str) -> Result<Workspace, Status> {
         let request = GetWorkspaceRequest { workspace_id: id.into(), ..Default::default() };
         Ok(self.workspaces().get_workspace(request).await?.into_inner().workspace.unwrap())
+    }
+
+    pub async fn exported(&self, workspace: &str, snapshot: &str) -> BTreeMap<String, String> {
+        let request = ExportSnapshotRequest { workspace_id: workspace.into(), snapshot_id: snapshot.into() };
+        let pieces = self.workspaces().export_snapshot(request).await.unwrap().into_inner();
+        unpack(pieces, |piece| piece.tar).await.unwrap()
     }
 
     pub async fn try_put(&self, task: &str, facts: TaskFacts) -> Result<Task, Status> {
@@ -134,6 +162,27 @@ impl Platform {
     pub async fn reopen(&self, task: &str) -> Result<Task, Status> {
         let request = ReopenTaskRequest { request_id: request_id(), task_id: task.into(), expected_version: None };
         Ok(self.recovery().reopen_task(request).await?.into_inner().task.unwrap())
+    }
+
+    /// A Retry by someone who saw `run` as the task's latest.
+    pub async fn try_retry(&self, task: &str, run: &str) -> Result<RetryTaskResponse, Status> {
+        let request = RetryTaskRequest { request_id: request_id(), task_id: task.into(), run_id: run.into() };
+        Ok(self.repairs().retry_task(request).await?.into_inner())
+    }
+
+    pub async fn retry(&self, task: &str, run: &str) -> RetryOutcome {
+        self.try_retry(task, run).await.unwrap().outcome()
+    }
+
+    pub async fn attachments(&self, task: &str) -> Vec<Attachment> {
+        let request = ListAttachmentsRequest { task_id: task.into(), ..Default::default() };
+        self.recovery().list_attachments(request).await.unwrap().into_inner().attachments
+    }
+
+    pub async fn attached(&self, task: &str, attachment: &str) -> BTreeMap<String, String> {
+        let request = ReadAttachmentRequest { task_id: task.into(), attachment_id: attachment.into() };
+        let pieces = self.recovery().read_attachment(request).await.unwrap().into_inner();
+        unpack(pieces, |piece| piece.tar).await.unwrap()
     }
 
     pub async fn try_get(&self, task: &str) -> Result<Task, Status> {

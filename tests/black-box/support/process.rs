@@ -79,6 +79,11 @@ impl Process {
         self.child.kill().await.unwrap();
     }
 
+    /// Waits for the process to end, and returns its exit code.
+    pub async fn exit(&mut self) -> Option<i32> {
+        super::in_time("a process's end", self.child.wait()).await.unwrap().code()
+    }
+
     /// Waits for the process to end, and for everything that had its pipes.
     pub async fn output(mut self) -> Output {
         let ended = tokio::time::timeout(HANG, async {

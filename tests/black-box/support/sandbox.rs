@@ -73,6 +73,7 @@ pub async fn fill(platform: &Platform, started: &Started) -> Result<(), Status> 
     as_hold(platform, started).workspaces().fill_sandbox(request).await.map(drop)
 }
 
-fn as_hold(platform: &Platform, started: &Started) -> Platform {
+/// The platform with a run's hold token.
+pub fn as_hold(platform: &Platform, started: &Started) -> Platform {
     Platform { token: Token::new(&started.hold_token).unwrap(), ..platform.clone() }
 }
