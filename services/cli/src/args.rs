@@ -23,10 +23,8 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command in a sandbox, save its files however it ends, and continue it if it fails
-    #[command(
-        after_help = "Exit codes: 0 done and saved; 1 not done; 2 wrong usage; 3 done, with conflicts attached; \
-        130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'"
-    )]
+    #[command(after_help = "Exit codes: 0 done and saved; 1 not done; 2 wrong usage; 3 done, with files attached \
+        instead of applied; 130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'")]
     Run(RunArguments),
     /// Show recent tasks, or one task in full
     Status {
@@ -35,16 +33,20 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List or unpack the files that were kept on a task and not applied to its workspace
-    Attachments {
+    /// Try a task's owed save now, or give a failed task one more run
+    Retry {
         task: String,
-        /// Unpack them: the newest into DIR if that is empty, and any other into DIR/ID
-        #[arg(long, value_name = "DIR")]
-        extract: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
+    /// Repair a save that cannot finish by itself
+    #[command(subcommand)]
+    Workspace(Repair),
+    /// List, unpack or add the files that are kept on a task and not applied to its workspace
+    Attachments(AttachmentArguments),
+    /// Stage real failures in a scratch home, and check how Belay recovers from them
+    Demo,
     /// Check PostgreSQL, containment and the store on this machine
     Doctor {
         /// Print JSON
@@ -62,7 +64,7 @@ pub enum Command {
     },
     /// Run one service, for production
     Serve {
-        service: Service,
+        service: Served,
         #[command(flatten)]
         config: Config,
     },
@@ -91,6 +93,15 @@ pub enum Service {
     Authority,
     Recovery,
     Workspace,
+}
+
+/// What `belay serve` can run: a [`Service`], or the reference provider, which has no database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Served {
+    Authority,
+    Recovery,
+    Workspace,
+    Provider,
 }
 
 #[derive(Args)]
@@ -123,12 +134,125 @@ pub struct RunArguments {
     /// Run this in the sandbox after COMMAND exits 0. Its failure is the run's
     #[arg(long, value_name = "SHELL COMMAND")]
     pub check: Option<OsString>,
+    /// Snapshot the sandbox this often. If its files are lost, the next run starts from the last snapshot
+    #[arg(long, value_name = "DURATION", value_parser = interval)]
+    pub checkpoint: Option<Duration>,
     /// What holds the run's processes: auto, pid-namespace or cgroup
     #[arg(long, value_name = "KIND", default_value_t, env = "BELAY_CONTAINMENT")]
     pub containment: Preference,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct AttachmentArguments {
+    pub task: String,
+    /// Unpack them: the newest into DIR if that is empty, and any other into DIR/ID
+    #[arg(long, value_name = "DIR")]
+    pub extract: Option<PathBuf>,
+    /// Unpack the secrets that were left out too. For those who manage the workspace
+    #[arg(long, requires = "extract")]
+    pub with_secrets: bool,
+    /// Attach a file or a directory, without its secrets
+    #[arg(long, value_name = "PATH", conflicts_with = "extract")]
+    pub add: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Repair {
+    /// Save a finished run's files, and start no run. After a fallback, attach them
+    Recover {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Save from the same sandbox, and commit the run's result
+    RetryExport {
+        #[command(flatten)]
+        target: Target,
+        /// What was mended
+        #[arg(long, value_name = "TEXT")]
+        note: String,
+    },
+    /// Attest that the hold's copier or sandbox stopped. Without --owner, show both
+    ConfirmStop {
+        #[command(flatten)]
+        target: Target,
+        /// The copier or the sandbox, exactly as shown
+        #[arg(long, requires_all = ["stopped", "evidence"])]
+        owner: Option<String>,
+        /// State that it and all its children have stopped
+        #[arg(long)]
+        stopped: bool,
+        /// How you know, in 20 characters or more
+        #[arg(long, value_name = "TEXT")]
+        evidence: Option<String>,
+    },
+    /// Acknowledge that a destroyed sandbox's work is lost, and continue the task from attachments
+    Reconstruct {
+        #[command(flatten)]
+        target: Target,
+        /// An attachment to give the continuation. Repeat it for up to 20
+        #[arg(long = "attachment", value_name = "ID", required = true)]
+        attachment_ids: Vec<String>,
+        /// State that the run's work is lost
+        #[arg(long, required = true)]
+        acknowledge_loss: bool,
+        /// What is known of the lost run's outcome, in 20 characters or more
+        #[arg(long, value_name = "TEXT")]
+        evidence: String,
+        /// Refuse unless the task is still at this version
+        #[arg(long, value_name = "N")]
+        expected_version: Option<u64>,
+    },
+    /// Record that you recovered the files yourself, which closes the save and frees the workspace
+    #[command(name = "record-repair")]
+    Record {
+        #[command(flatten)]
+        target: Target,
+        /// What was recovered and where it is, in 20 characters or more
+        #[arg(long, value_name = "TEXT")]
+        evidence: String,
+    },
+    /// Run the fallback now: attach the run's changes and free the workspace
+    Abandon {
+        #[command(flatten)]
+        target: Target,
+        /// Why
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+}
+
+/// What every repair takes.
+#[derive(Args)]
+pub struct Target {
+    pub task: String,
+    /// The save action. By default, the task's only open one
+    #[arg(long, value_name = "ID")]
+    pub action: Option<String>,
+    /// That action's run
+    #[arg(long, value_name = "ID")]
+    pub run: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Repair {
+    pub fn target(&self) -> &Target {
+        match self {
+            Self::Recover { target }
+            | Self::RetryExport { target, .. }
+            | Self::ConfirmStop { target, .. }
+            | Self::Reconstruct { target, .. }
+            | Self::Record { target, .. }
+            | Self::Abandon { target, .. } => target,
+        }
+    }
 }
 
 fn task_name(name: &str) -> Result<String, String> {
@@ -142,6 +266,10 @@ fn delay(text: &str) -> Result<Duration, String> {
 
 fn timeout(text: &str) -> Result<Duration, String> {
     Some(delay(text)?).filter(|limit| !limit.is_zero()).ok_or_else(|| "leave it out for no limit".into())
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    Some(delay(text)?).filter(|pause| !pause.is_zero()).ok_or_else(|| "leave it out for no checkpoints".into())
 }
 
 /// Prints help as it is, and a mistake as one line.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use belay_api::recovery::{Task, WatchTaskRequest};
 use belay_api::{Reason, Refusal};
-use belay_client::{Address, Backoff, Connection, RecoveryClient, Tls, Token, WorkspaceClient};
+use belay_client::{Address, Backoff, Connection, RecoveryClient, RepairClient, Tls, Token, WorkspaceClient};
 use tonic::{Response, Status};
 
 use crate::Usage;
@@ -42,20 +42,8 @@ impl Session {
     }
 
     pub async fn open() -> anyhow::Result<Self> {
-        let persists = || false;
         let Some(address) = parsed("BELAY_ADDRESS", str::parse::<Address>)? else {
-            let home = Home::open()?;
-            stack::ensure(&home).await?;
-            let connection = Connection::new(&home.address(), None)?;
-            let (person, platform) = (home.token("owner")?, home.token("platform")?);
-            return Ok(Self {
-                local: Some(home),
-                recovery: connection.clone(),
-                workspace: connection,
-                person,
-                platform,
-                persists,
-            });
+            return Self::local(Home::open()?).await;
         };
         let tls = variable("BELAY_CA_FILE").map(|file| Tls { ca_file: file.into(), ..Tls::default() });
         let workspace = parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?.unwrap_or_else(|| address.clone());
@@ -67,8 +55,32 @@ impl Session {
             workspace: Connection::new(&workspace, tls.as_ref())?,
             platform: parsed("BELAY_PLATFORM_TOKEN", Token::new)?.unwrap_or_else(|| person.clone()),
             person,
-            persists,
+            persists: || false,
         })
+    }
+
+    /// With a home's stack, which it starts if need be.
+    pub async fn local(home: Home) -> anyhow::Result<Self> {
+        stack::ensure(&home).await?;
+        let connection = Connection::new(&home.address(), None)?;
+        Ok(Self {
+            recovery: connection.clone(),
+            workspace: connection,
+            person: home.token("owner")?,
+            platform: home.token("platform")?,
+            local: Some(home),
+            persists: || false,
+        })
+    }
+
+    /// Retry and the repairs, which are a person's.
+    pub fn repairs(&self) -> RepairClient {
+        self.recovery.repairs(&self.person)
+    }
+
+    /// The workspace service, as the person at the terminal.
+    pub fn workspace_as_person(&self) -> WorkspaceClient {
+        self.workspace.workspace(&self.person)
     }
 
     /// Recovery, as the person at the terminal.

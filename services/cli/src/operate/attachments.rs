@@ -6,21 +6,34 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use belay_api::Refusal;
 use belay_api::recovery::{ListAttachmentsRequest, ListAttachmentsResponse, ReadAttachmentRequest};
-use belay_api::workspace::Attachment;
-use indicatif::HumanBytes;
+use belay_api::workspace::{Attachment, ExportSnapshotRequest};
+use tonic::Streaming;
 
-use crate::output::{self, quoted, relative, say, show, words};
+use super::upload;
+use crate::args::AttachmentArguments;
+use crate::output::{self, quoted, relative, say, show};
 use crate::run::narrate;
 use crate::session::Session;
 
-pub async fn attachments(task: &str, extract: Option<&Path>, json: bool) -> anyhow::Result<()> {
+pub async fn attachments(arguments: AttachmentArguments) -> anyhow::Result<()> {
+    let AttachmentArguments { task, extract, with_secrets, add, json } = arguments;
     let session = Session::open().await?;
-    let attachments = list(&session, task).await?;
-    if let Some(directory) = extract {
+    if let Some(path) = add {
+        let attachment = upload::add(&session, &task, &path).await?;
+        if json {
+            output::show_json(&output::json(&attachment)?);
+        } else {
+            describe(&attachment, false);
+        }
+        return Ok(());
+    }
+    let attachments = list_attachments(&session, &task).await?;
+    if let Some(directory) = &extract {
         for (age, attachment) in attachments.iter().rev().enumerate() {
             let own = directory.join(&attachment.id);
             let place = if age == 0 && is_free(directory) { directory.to_owned() } else { own };
-            unpack(&session, attachment, &place).await.with_context(|| format!("cannot unpack into {place:?}"))?;
+            let unpacked = unpack(&session, attachment, &place, with_secrets).await;
+            unpacked.with_context(|| format!("cannot unpack into {place:?}"))?;
             say!("unpacked {} into {place:?}", attachment.id);
         }
     }
@@ -29,18 +42,22 @@ pub async fn attachments(task: &str, extract: Option<&Path>, json: bool) -> anyh
         return Ok(());
     }
     if attachments.is_empty() {
-        show!("Task {} has no attachments.", quoted(task));
+        show!("Task {} has no attachments.", quoted(&task));
     }
-    for attachment in &attachments {
-        let kind = words(attachment.kind().as_str_name(), "ATTACHMENT_KIND_");
-        let made = attachment.create_time.map(relative).unwrap_or_default();
-        show!("{}  {kind}, {}, {made}", attachment.id, HumanBytes(attachment.bytes));
-        attachment.exceptions.iter().for_each(|exception| show!("  {}", narrate::exception(exception)));
-    }
+    attachments.iter().for_each(|attachment| describe(attachment, with_secrets));
     Ok(())
 }
 
-async fn list(session: &Session, task: &str) -> anyhow::Result<Vec<Attachment>> {
+fn describe(attachment: &Attachment, has_secrets: bool) {
+    let made = attachment.create_time.map(relative).unwrap_or_default();
+    show!("{}  {}, {made}", attachment.id, narrate::attachment(attachment));
+    narrate::exceptions(attachment).for_each(|line| show!("  {line}"));
+    if !has_secrets && !attachment.private_snapshot_id.is_empty() {
+        show!("  `--extract DIR --with-secrets` unpacks its secrets too");
+    }
+}
+
+pub async fn list_attachments(session: &Session, task: &str) -> anyhow::Result<Vec<Attachment>> {
     let (mut all, mut page_token) = (Vec::new(), String::new());
     loop {
         let request = ListAttachmentsRequest { task_id: task.into(), page_size: 10, page_token };
@@ -58,16 +75,32 @@ fn is_free(directory: &Path) -> bool {
         .map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |mut entries| entries.next().is_none())
 }
 
-async fn unpack(session: &Session, attachment: &Attachment, place: &Path) -> anyhow::Result<()> {
+async fn unpack(session: &Session, attachment: &Attachment, place: &Path, with_secrets: bool) -> anyhow::Result<()> {
     ensure!(is_free(place), "it is not an empty directory; name another with --extract");
     std::fs::create_dir_all(place)?;
     // The whole archive arrives first, so that a cut connection leaves no half of a file.
     let mut archive = tempfile::tempfile_in(place)?;
-    let request = ReadAttachmentRequest { task_id: attachment.task_id.clone(), attachment_id: attachment.id.clone() };
-    let mut pieces = session.call(request, async |request| session.as_person().read_attachment(request).await).await?;
-    while let Some(piece) = pieces.message().await.map_err(Refusal::from)? {
-        archive.write_all(&piece.tar)?;
+    if with_secrets && !attachment.private_snapshot_id.is_empty() {
+        let request = ExportSnapshotRequest {
+            workspace_id: attachment.workspace_id.clone(),
+            snapshot_id: attachment.private_snapshot_id.clone(),
+        };
+        let export =
+            session.call(request, async |request| session.workspace_as_person().export_snapshot(request).await);
+        receive(export.await?, |piece| piece.tar, &mut archive).await?;
+    } else {
+        let request =
+            ReadAttachmentRequest { task_id: attachment.task_id.clone(), attachment_id: attachment.id.clone() };
+        let read = session.call(request, async |request| session.as_person().read_attachment(request).await);
+        receive(read.await?, |piece| piece.tar, &mut archive).await?;
     }
     archive.rewind()?;
     Ok(tar::Archive::new(io::BufReader::new(archive)).unpack(place)?)
+}
+
+async fn receive<T>(mut pieces: Streaming<T>, tar: fn(T) -> Vec<u8>, archive: &mut impl Write) -> anyhow::Result<()> {
+    while let Some(piece) = pieces.message().await.map_err(Refusal::from)? {
+        archive.write_all(&tar(piece))?;
+    }
+    Ok(())
 }

@@ -1,8 +1,10 @@
 //! `belay status`.
 
+use belay_api::provider::Proof;
 use belay_api::recovery::*;
+use belay_api::workspace::HoldOutcome;
 
-use super::show_table;
+use super::{get_task, show_table};
 use crate::output::{self, quoted, relative, show, words};
 use crate::run::narrate;
 use crate::session::Session;
@@ -12,9 +14,7 @@ const TITLE_WIDTH: usize = 60;
 pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
     let session = Session::open().await?;
     let Some(task_id) = task else { return list(&session, json).await };
-    let reply =
-        session.call(GetTaskRequest { task_id }, async |request| session.as_person().get_task(request).await).await?;
-    let task = reply.task.unwrap_or_default();
+    let task = get_task(&session, &task_id).await?;
     if json {
         output::show_json(&output::json(&task)?);
     } else {
@@ -49,11 +49,14 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
 fn state(task: &Task) -> String {
     let status = task.facts.as_ref().map(|facts| facts.status()).unwrap_or_default();
     let run = task.latest_run.as_ref();
-    let save = run.and_then(|run| run.save.as_ref()).filter(|save| save.state() != SaveState::Complete);
+    let save = run.and_then(|run| run.save.as_ref());
+    let lost = save.is_some_and(|save| save.state() == SaveState::Lost);
+    let save = save.filter(|save| !narrate::is_free(save));
     match &task.continuation {
         _ if run.is_some_and(|run| run.state() == RunState::Running) => "running".into(),
         _ if save.is_some_and(|save| !save.failure.is_empty()) => "not saved".into(),
         _ if save.is_some() => "saving".into(),
+        None if lost => "files lost".into(),
         Some(continuation) if continuation.wait.is_some() => "waiting".into(),
         Some(_) => "ready to continue".into(),
         None if task.stopped && status != TaskStatus::Done => "stopped".into(),
@@ -81,6 +84,17 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         let (kind, owner) =
             (words(action.kind().as_str_name(), "ACTION_KIND_"), words(action.owner().as_str_name(), "OWNER_"));
         lines.push(("action", format!("{kind}, owned by the {owner}: {}. {}", action.evidence, action.next_step)));
+        if action.kind() == ActionKind::Save {
+            let Action { attempts_used, attempts_allowed, rearms_used, rearms_allowed, .. } = action;
+            lines.push(("save of", format!("run {}, action {}", action.run_id, action.id)));
+            lines.push(("attempts", format!("{attempts_used} of {attempts_allowed}")));
+            lines.push(("re-arms", format!("{rearms_used} of {rearms_allowed}")));
+        }
+        if let Some(due) = action.due_time {
+            let whole = prost_types::Timestamp { nanos: 0, ..due };
+            lines.push(("due", format!("{} ({whole})", relative(due))));
+        }
+        lines.extend(help(task, action).into_iter().map(|command| ("help", command)));
     }
     if let Some(continuation) = &task.continuation {
         let offered =
@@ -89,4 +103,32 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         lines.push(("next", format!("attempt {}: {next}", continuation.attempt)));
     }
     lines
+}
+
+/// The commands that move an action.
+fn help(task: &Task, action: &Action) -> Vec<String> {
+    let name = quoted(&task.id);
+    if action.kind() != ActionKind::Save {
+        let retry = format!("`belay retry {name}` gives the task one more run");
+        return (action.owner() == Owner::Board).then_some(retry).into_iter().collect();
+    }
+    let run = task.latest_run.as_ref().filter(|run| run.id == action.run_id);
+    let Some(save) = run.and_then(|run| run.save.as_ref()) else {
+        return vec![format!("`belay workspace recover {name} --run {}` tries now", action.run_id)];
+    };
+    let mut commands = match save.state() {
+        SaveState::Running | SaveState::Complete => return Vec::new(),
+        SaveState::Lost => return vec![format!("{} continues the task", narrate::reconstruct(&task.id))],
+        SaveState::Owed => vec![format!("`belay workspace recover {name}` tries the capture again")],
+        _ => vec![format!("`belay retry {name}` tries now")],
+    };
+    if save.proof() == Proof::Unspecified {
+        commands.push(format!("`belay workspace confirm-stop {name}` if you know that its sandbox stopped"));
+    }
+    if save.outcome() == HoldOutcome::Unspecified {
+        commands.push(format!(
+            "`belay workspace abandon {name} --reason TEXT` attaches the changes and frees the workspace"
+        ));
+    }
+    commands
 }

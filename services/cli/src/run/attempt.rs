@@ -1,5 +1,6 @@
 //! One run: register its sandbox, fill it, run the command in it, and report how that ended.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::*;
-use belay_api::workspace::{FillSandboxRequest, RegisterSandboxRequest};
+use belay_api::workspace::{CheckpointSandboxRequest, FillSandboxRequest, RegisterSandboxRequest};
 use belay_api::{Reason, provider};
 use belay_client::{Backoff, Token, request_id};
 use belay_contain::{Container, Incarnation};
@@ -28,7 +29,10 @@ impl Platform {
                 () = self.signals.reach(1) => return Outcome::Interrupted,
             };
             match prepared {
-                Ok(environment) => self.execute(started, &mut container, &environment).await,
+                Ok(environment) => tokio::select! {
+                    outcome = self.execute(started, &mut container, &environment) => outcome,
+                    never = self.take_checkpoints(started, &run) => match never {},
+                },
                 Err(error) => failure(ending_of(&error), format!("{error:#}")),
             }
         };
@@ -66,12 +70,16 @@ impl Platform {
 
         let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
         let context = path(sandbox.scratch).join("context.json");
-        let continuation = output::json(&started.continuation.clone().unwrap_or_default())?;
+        let mut continuation = output::json(&started.continuation.clone().unwrap_or_default())?;
+        continuation["checkpoint_run_id"] = filled.checkpoint_run_id.as_str().into();
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
         container.enter(&path(sandbox.root), &self.directory).await?;
         if run.attempt > 1 {
             let task = self.session.watch(&self.task, Some).await?;
             narrate::continuing(run.attempt, task.episode);
+        }
+        if !filled.checkpoint_run_id.is_empty() {
+            say!("starting from the last checkpoint of run {}", filled.checkpoint_run_id);
         }
         Ok(vec![
             ("BELAY_TASK".into(), (&self.task).into()),
@@ -79,6 +87,25 @@ impl Platform {
             ("BELAY_ATTEMPT".into(), run.attempt.to_string().into()),
             ("BELAY_CONTEXT".into(), context.into()),
         ])
+    }
+
+    /// Takes a checkpoint after each pause of `--checkpoint`. The run goes on without those that are refused.
+    async fn take_checkpoints(&self, started: &Started, run: &Run) -> Infallible {
+        let (Some(pause), Ok(token)) = (self.arguments.checkpoint, Token::new(&started.hold_token)) else {
+            return std::future::pending().await;
+        };
+        let workspace = || self.session.workspace(Some(&token));
+        let mut said = false;
+        loop {
+            tokio::time::sleep(pause).await;
+            let request = CheckpointSandboxRequest { request_id: request_id(), run_id: run.id.clone() };
+            let taken = self.session.call(request, async |request| workspace().checkpoint_sandbox(request).await).await;
+            if let Err(error) = taken
+                && !std::mem::replace(&mut said, true)
+            {
+                say!("no checkpoint was taken, and the run goes on: {error:#}");
+            }
+        }
     }
 
     /// Keeps the run alive, and returns if Belay ends it. No outage ends it: the command's work goes on meanwhile.

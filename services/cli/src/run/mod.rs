@@ -5,6 +5,7 @@
 
 mod attempt;
 mod command;
+mod commentary;
 pub mod narrate;
 mod preflight;
 mod settle;
@@ -19,6 +20,7 @@ use belay_contain::Container;
 use self::signals::Signals;
 use crate::Exit;
 use crate::args::RunArguments;
+use crate::operate::with_advice;
 use crate::output::{quoted, say};
 use crate::session::Session;
 
@@ -33,8 +35,8 @@ struct Platform {
     task: String,
     session: Session,
     signals: Signals,
-    /// Whether any save that this call reported had conflicts.
-    conflicts: bool,
+    /// Whether any save that this call reported had conflicts, or ended with its files not applied.
+    unapplied: bool,
     /// Whether this call has taken part in an episode. From then on it is no new instruction.
     joined: bool,
     /// The last run whose save this call reported.
@@ -57,7 +59,7 @@ pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
         task,
         session,
         signals: signals.clone(),
-        conflicts: false,
+        unapplied: false,
         joined: false,
         reported: None,
     };
@@ -70,7 +72,7 @@ pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
             say!("{error:#}");
             Ok(Exit::Stopped)
         }
-        exit => exit,
+        exit => exit.map_err(|error| with_advice(error, &platform.task)),
     }
 }
 
@@ -110,7 +112,7 @@ impl Platform {
     /// How this call ends when nothing follows `run`.
     fn outcome(&self, run: &Run, task: &Task) -> Exit {
         if is_done(run) {
-            if self.conflicts { Exit::DoneWithConflicts } else { Exit::Done }
+            if self.unapplied { Exit::DoneWithAttachments } else { Exit::Done }
         } else if task.stopped || run.ending() == Ending::Stopped {
             self.stopped()
         } else {

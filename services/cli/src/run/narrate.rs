@@ -1,14 +1,33 @@
 //! The sentences that say what Belay did. `belay status` uses the same ones.
 
+use std::time::{Duration, SystemTime};
+
 use belay_api::provider::Proof;
 use belay_api::recovery::{Ending, Episode, Run, Save, SaveState, Wait, WaitReason};
-use belay_api::workspace::{Changes, Exception, ExceptionKind, HoldOutcome};
+use belay_api::workspace::{Attachment, AttachmentKind, Changes, Exception, ExceptionKind, HoldOutcome, SaveGoal};
+use indicatif::HumanBytes;
 
 use crate::output::{self, count, quoted, relative, say};
 
+/// The longest that `belay run` waits for a re-arm.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Whether the save's hold is settled, whatever became of the files.
+pub fn is_free(save: &Save) -> bool {
+    save.outcome() != HoldOutcome::Unspecified
+}
+
+/// Whether the hold is free, or nothing will happen to it for longer than a person waits.
+pub fn ends_the_wait(save: &Save) -> bool {
+    let due = save.due_time.and_then(|due| SystemTime::try_from(due).ok());
+    // A fallback is never exhausted: it is tried until it works.
+    let is_stuck = save.state() == SaveState::Exhausted || save.goal() == SaveGoal::Fallback;
+    is_free(save) || is_stuck && due.is_some_and(|due| due > SystemTime::now() + PATIENCE)
+}
+
 pub fn is_settled(run: &Run) -> bool {
     match &run.save {
-        Some(save) => save.state() == SaveState::Complete,
+        Some(save) => is_free(save),
         None => run.ending() != Ending::Unspecified,
     }
 }
@@ -26,21 +45,64 @@ pub fn proof(proof: Proof) -> &'static str {
         Proof::PidNamespaceGone => "proof: its PID namespace is gone",
         Proof::CgroupEmpty => "proof: its cgroup is empty",
         Proof::MachineBooted => "proof: the machine has booted since",
+        Proof::ProviderStopped => "proof: its provider stopped it",
+        Proof::ProviderDestroyed => "proof: its provider destroyed it",
+        Proof::Attested => "proof: an administrator attested it",
     }
 }
 
 pub fn save(save: &Save) -> String {
-    let attempts = format!("attempt {} of {}", save.attempts_used, save.attempts_allowed);
-    match (save.state(), save.due_time) {
-        (SaveState::Complete, _) if save.outcome() == HoldOutcome::Unused => {
-            "nothing to save: the command never started".into()
+    match save.outcome() {
+        HoldOutcome::Unspecified => unsettled(save),
+        HoldOutcome::Saved => format!("saved: {}", changes(save.changes.unwrap_or_default())),
+        HoldOutcome::Unused => "nothing to save: the command never started".into(),
+        HoldOutcome::Abandoned if save.goal() == SaveGoal::Release => "not saved: a person recovered the files".into(),
+        HoldOutcome::Abandoned => {
+            let attached = match (save.attachment_ids.is_empty(), save.state()) {
+                (true, _) => "nothing is attached",
+                (false, SaveState::Complete) if !save.snapshot_id.is_empty() => "the run's changes are attached",
+                (false, _) => "what Belay has of the run's changes is attached",
+            };
+            let owed = match save.state() {
+                SaveState::Complete => String::new(),
+                _ => format!("; the files are still owed: {}", save.failure),
+            };
+            format!("not saved: {attached}, and the workspace is free{owed}")
         }
-        (SaveState::Complete, _) => format!("saved: {}", changes(save.changes.unwrap_or_default())),
-        (SaveState::Running, _) => format!("saving, {attempts}"),
-        (_, Some(due)) if save.failure.is_empty() => format!("to be saved {}", relative(due)),
-        (_, Some(due)) => format!("not saved yet, {attempts}: {}; Belay tries again {}", save.failure, relative(due)),
-        (_, None) => format!("not saved: {}", save.failure),
+        HoldOutcome::Lost if save.attachment_ids.is_empty() => "not saved: the sandbox is gone with its files".into(),
+        HoldOutcome::Lost => "not saved: the sandbox is gone, and its last checkpoint is attached".into(),
     }
+}
+
+fn unsettled(save: &Save) -> String {
+    let attempts = match save.goal() {
+        SaveGoal::Unspecified | SaveGoal::Save => {
+            format!("attempt {} of {}", save.attempts_used, save.attempts_allowed)
+        }
+        SaveGoal::Fallback | SaveGoal::Capture | SaveGoal::Release => format!("attempt {}", save.attempts_used),
+    };
+    let (doing, done) = match save.goal() {
+        SaveGoal::Unspecified | SaveGoal::Save => ("saving", "saved"),
+        SaveGoal::Fallback | SaveGoal::Capture => ("attaching", "attached"),
+        SaveGoal::Release => ("releasing", "released"),
+    };
+    let next = match save.state() {
+        SaveState::Exhausted if save.goal() == SaveGoal::Save && save.rearms_used >= save.rearms_allowed => {
+            "falls back"
+        }
+        _ => "tries again",
+    };
+    match (save.state(), save.due_time.map(relative)) {
+        (SaveState::Running, _) => format!("{doing}, {attempts}"),
+        (_, Some(due)) if save.failure.is_empty() || save.attempts_used == 0 => format!("to be {done} {due}"),
+        (_, Some(due)) => format!("not {done} yet, {attempts}: {}; Belay {next} {due}", save.failure),
+        (_, None) => format!("not {done}: {}", save.failure),
+    }
+}
+
+/// The command that acknowledges a loss.
+pub fn reconstruct(task: &str) -> String {
+    format!("`belay workspace reconstruct {} --attachment ID --acknowledge-loss --evidence TEXT`", quoted(task))
 }
 
 fn changes(changes: Changes) -> String {
@@ -59,8 +121,28 @@ pub fn exception(exception: &Exception) -> String {
     let (path, reason) = (output::path(&exception.path), &exception.reason);
     match exception.kind() {
         ExceptionKind::Conflict => format!("conflict: {path} ({reason}); the directory's version stays"),
+        ExceptionKind::Secret => format!("left out: {path} ({reason})"),
+        ExceptionKind::Deleted => format!("deleted by the run: {path}"),
         ExceptionKind::Omitted | ExceptionKind::Unspecified => format!("omitted: {path} ({reason})"),
     }
+}
+
+/// What an attachment holds, and how much.
+pub fn attachment(attachment: &Attachment) -> String {
+    let contents = match attachment.kind() {
+        AttachmentKind::Conflict => "the run's side of each conflict",
+        AttachmentKind::Changes => "the run's changes",
+        AttachmentKind::Checkpoint => "the run's changes up to its last checkpoint",
+        AttachmentKind::Added => "added files",
+        AttachmentKind::Unspecified => "files",
+    };
+    format!("{contents}, {}", HumanBytes(attachment.bytes))
+}
+
+/// A line for each of an attachment's conflicts and for each thing that it leaves out.
+pub fn exceptions(attachment: &Attachment) -> impl Iterator<Item = String> {
+    let unlisted = attachment.exception_count.saturating_sub(attachment.exceptions.len() as u64);
+    attachment.exceptions.iter().map(exception).chain((unlisted > 0).then(|| format!("and {unlisted} more")))
 }
 
 pub fn wait(wait: &Wait) -> String {

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use belay_api::recovery::{GetRunRequest, Run, RunState, SaveState, Task};
+use belay_api::recovery::{GetRunRequest, Run, RunState, Save, SaveState, Task};
 use belay_api::workspace::{GetHoldRequest, GetHoldResponse, HoldOutcome};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish};
 
+use super::commentary::Commentary;
 use super::{Platform, narrate};
 use crate::Exit;
+use crate::operate::list_attachments;
 use crate::output::{quoted, say};
 
 /// Work that takes less than this shows no progress.
@@ -47,20 +49,17 @@ impl Platform {
         self.report(&run).await
     }
 
-    /// Returns when the save is complete, or has no next step.
+    /// Returns when the hold is free, or its next re-arm is far off.
     async fn await_save(&self, run: &Run) -> anyhow::Result<(Run, Task)> {
-        let mut said = 0;
+        let mut commentary = Commentary::default();
         let watch = self.session.watch(&self.task, |task| {
             let Some(save) = task.latest_run.as_ref().filter(|latest| latest.id == run.id).map(|latest| &latest.save)
             else {
                 return Some(task);
             };
             let save = save.as_ref()?;
-            if save.due_time.is_some() && !save.failure.is_empty() && save.attempts_used != said {
-                said = save.attempts_used;
-                say!("{}", narrate::save(save));
-            }
-            matches!(save.state(), SaveState::Complete | SaveState::Exhausted).then_some(task)
+            commentary.news(save).iter().for_each(|line| say!("{line}"));
+            narrate::ends_the_wait(save).then_some(task)
         });
         let task = self.with_progress("saving", run, watch).await?;
         if let Some(latest) = task.latest_run.clone().filter(|latest| latest.id == run.id) {
@@ -72,7 +71,7 @@ impl Platform {
         Ok((reply.run.unwrap_or_default(), task))
     }
 
-    /// Says how the run stopped and what was saved. If nothing was, this call ends here.
+    /// Says how the run stopped and what was saved. If the hold is not free, this call ends here.
     async fn report(&mut self, run: &Run) -> anyhow::Result<Option<Exit>> {
         let save = run.save.clone().unwrap_or_default();
         self.reported = Some(run.id.clone());
@@ -81,19 +80,37 @@ impl Platform {
         }
         say!("stopped: {} ({})", run.text, narrate::proof(save.proof()));
         say!("{}", narrate::save(&save));
-        if save.state() != SaveState::Complete {
-            say!("the run's files are kept in its sandbox: see `belay status {}`", quoted(&self.task));
-            return Ok(Some(Exit::NotDone));
-        }
-        let changes = save.changes.unwrap_or_default();
-        if save.outcome() == HoldOutcome::Saved && changes.conflicts + changes.omitted > 0 {
-            self.name_exceptions(run).await?;
+        let (task, changes) = (quoted(&self.task), save.changes.unwrap_or_default());
+        match save.outcome() {
+            HoldOutcome::Unspecified => {
+                say!("the run's files are kept in its sandbox: `belay retry {task}` tries now");
+                return Ok(Some(Exit::NotDone));
+            }
+            HoldOutcome::Saved if changes.conflicts + changes.omitted > 0 => self.name_exceptions(run).await?,
+            HoldOutcome::Saved | HoldOutcome::Unused => {}
+            HoldOutcome::Abandoned | HoldOutcome::Lost => {
+                self.unapplied = true;
+                self.name_attachments(&save).await?;
+            }
         }
         if !save.attachment_ids.is_empty() {
-            say!("get the run's versions with `belay attachments {} --extract DIR`", quoted(&self.task));
+            say!("get the run's versions with `belay attachments {task} --extract DIR`");
         }
-        self.conflicts |= changes.conflicts > 0;
+        if save.state() == SaveState::Lost {
+            say!("the run's result is lost with them: {} continues the task", narrate::reconstruct(&self.task));
+            return Ok(Some(Exit::NotDone));
+        }
+        self.unapplied |= changes.conflicts > 0;
         Ok(None)
+    }
+
+    async fn name_attachments(&self, save: &Save) -> anyhow::Result<()> {
+        let attachments = list_attachments(&self.session, &self.task).await?;
+        for made in attachments.iter().filter(|attachment| save.attachment_ids.contains(&attachment.id)) {
+            say!("attached: {}", narrate::attachment(made));
+            narrate::exceptions(made).for_each(|line| say!("{line}"));
+        }
+        Ok(())
     }
 
     async fn name_exceptions(&self, run: &Run) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! The task of a `belay run`: mirroring it, taking up one that exists, and waiting for its turn.
 
+use std::convert::Infallible;
 use std::os::unix::ffi::OsStrExt;
 
 use belay_api::Reason;
@@ -22,7 +23,8 @@ const POOL: &str = "belay-run";
 impl Platform {
     pub(super) async fn bind_directory(&self) -> anyhow::Result<String> {
         let kind = create_workspace_request::Kind::Directory(self.directory.as_os_str().as_bytes().to_vec());
-        let request = CreateWorkspaceRequest { request_id: request_id(), kind: Some(kind) };
+        let start_from_checkpoint = Some(self.arguments.checkpoint.is_some());
+        let request = CreateWorkspaceRequest { request_id: request_id(), kind: Some(kind), start_from_checkpoint };
         let reply =
             self.session.call(request, async |request| self.session.workspace(None).create_workspace(request).await);
         Ok(reply.await?.workspace.unwrap_or_default().id)
@@ -160,19 +162,39 @@ impl Platform {
     }
 
     async fn await_offer(&self, said: &mut Option<(WaitReason, String)>) -> anyhow::Result<()> {
-        let offer = self.session.watch(&self.task, |task| {
-            let Some(wait) = task.continuation.and_then(|continuation| continuation.wait) else { return Some(()) };
-            let news = Some((wait.reason(), wait.ahead_task_id.clone()));
-            if *said != news {
-                say!("{}", narrate::wait(&wait));
-                *said = news;
-            }
-            None
-        });
-        tokio::select! {
-            offer = offer => offer,
-            () = self.signals.reach(1) => Ok(()),
+        let gist = |wait: &Wait| Some((wait.reason(), wait.ahead_task_id.clone()));
+        loop {
+            let news = self.session.watch(&self.task, |task| {
+                let wait = task.continuation.and_then(|continuation| continuation.wait);
+                wait.as_ref().is_none_or(|wait| gist(wait) != *said).then_some(wait)
+            });
+            let ahead = said.as_ref().map(|(_, ahead)| ahead.as_str()).unwrap_or_default();
+            let wait = tokio::select! {
+                wait = news => wait?,
+                never = self.mention_trouble(ahead), if !ahead.is_empty() => match never {},
+                () = self.signals.reach(1) => None,
+            };
+            let Some(wait) = wait else { return Ok(()) };
+            say!("{}", narrate::wait(&wait));
+            *said = gist(&wait);
         }
+    }
+
+    /// Says so when the save of the task that is ahead first fails, and when its next try is far off.
+    async fn mention_trouble(&self, ahead: &str) -> Infallible {
+        let (name, mut said) = (quoted(ahead), None);
+        let watch = self.session.watch(ahead, |task| {
+            let save = task.latest_run?.save.filter(|save| !narrate::is_free(save))?;
+            let far_off = narrate::ends_the_wait(&save);
+            let failed = save.state() != SaveState::Running && save.attempts_used > 0 && !save.failure.is_empty();
+            if failed && said.replace(far_off) != Some(far_off) {
+                say!("the files of task {name} are {}; `belay retry {name}` tries now", narrate::save(&save));
+            }
+            None::<()>
+        });
+        // The wait goes on whether or not this caller may read that task.
+        let _ = watch.await;
+        std::future::pending().await
     }
 
     pub(super) async fn stop(&self, run: Option<&Run>) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::Context;
 use belay_authority::Bootstrapped;
 use belay_client::{Connection, Token};
+use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
 use belay_service::database::Schema;
 use belay_service::server::{Listener, Server};
@@ -17,7 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::settings::{Settings, required};
-use crate::args::{Config, Service};
+use crate::args::{Config, Served, Service};
 use crate::output::show;
 use crate::stack::{self, Home};
 
@@ -29,18 +30,21 @@ impl Service {
             Self::Workspace => &belay_workspace::SCHEMA,
         }
     }
+}
 
+impl Served {
     /// Its name in traces, and where it listens by default.
     fn defaults(self) -> (&'static str, &'static str) {
         match self {
             Self::Authority => ("belay-authority", "127.0.0.1:7401"),
             Self::Recovery => ("belay-recovery", "127.0.0.1:7402"),
             Self::Workspace => ("belay-workspace", "127.0.0.1:7403"),
+            Self::Provider => ("belay-provider", "127.0.0.1:7404"),
         }
     }
 }
 
-pub async fn serve(service: Service, config: &Config) -> anyhow::Result<()> {
+pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     let settings = Settings::read(config)?;
     let (name, default_listen) = service.defaults();
     let (mut termination, shutdown) = (Termination::listen()?, CancellationToken::new());
@@ -67,29 +71,35 @@ pub async fn serve(service: Service, config: &Config) -> anyhow::Result<()> {
 }
 
 async fn start(
-    service: Service,
+    service: Served,
     settings: &Settings,
     server: &mut Server,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<Option<Recovery>> {
-    let pool = service.schema().open(required(&settings.database, "database.url")?).await?;
+    let pool = async |of: Service| of.schema().open(required(&settings.database, "database.url")?).await;
     let connect = |address| Connection::new(address, settings.tls.as_ref());
     let authority = || anyhow::Ok(connect(required(&settings.peers.authority, "peers.authority")?)?);
     let token = || anyhow::Ok(Token::read(required(&settings.token_file, "token_file")?)?);
     match service {
-        Service::Authority => {
+        Served::Authority => {
+            let pool = pool(Service::Authority).await?;
             belay_authority::start(required(&settings.authority, "authority.signing_key_file")?, pool, server).await?;
         }
-        Service::Workspace => {
+        Served::Workspace => {
+            let pool = pool(Service::Workspace).await?;
             belay_workspace::start(&settings.workspace, pool, authority()?.authority(&token()?), server, shutdown)
                 .await?;
         }
-        Service::Recovery => {
+        Served::Recovery => {
+            let pool = pool(Service::Recovery).await?;
             let workspace = settings.peers.workspace.as_ref().map(connect).transpose()?;
             let peers = Peers { authority: authority()?, workspace, token: token()? };
             return Ok(Some(
                 Recovery::start(settings.recovery.clone(), pool, peers, Replicas::Any, server, shutdown).await?,
             ));
+        }
+        Served::Provider => {
+            Provider::open(required(&settings.provider, "provider.data_dir")?)?.add_to(server);
         }
     }
     Ok(None)

@@ -45,6 +45,7 @@ pub struct Settings {
     pub recovery: belay_recovery::Settings,
     #[serde(default)]
     pub workspace: belay_workspace::Settings,
+    pub provider: Option<belay_provider::Settings>,
 }
 
 /// Where the other services are.
@@ -71,6 +72,7 @@ impl Settings {
             .try_parsing(true)
             .list_separator(":")
             .with_list_parse_key("workspace.directory_roots")
+            .with_list_parse_key("recovery.rearm_delays")
             .source(Some(variables.collect()));
         deserialize(sources.add_source(variables), "the settings file or a BELAY_* variable")
     }

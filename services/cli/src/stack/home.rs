@@ -24,6 +24,7 @@ use crate::session::variable;
 const MARKER: &str = "format-1";
 const SETTINGS: &str = "settings.toml";
 
+#[derive(Clone)]
 pub struct Home(PathBuf);
 
 impl Home {
@@ -45,7 +46,12 @@ impl Home {
 
     /// Opens the home, making it if need be. Only its user can enter it.
     pub fn open() -> anyhow::Result<Self> {
-        let home = Self(Self::locate()?);
+        Self::open_at(Self::locate()?)
+    }
+
+    /// The same, at a real path other than `BELAY_HOME`.
+    pub fn open_at(path: PathBuf) -> anyhow::Result<Self> {
+        let home = Self(path);
         home.prepare().map_err(|why| {
             Usage(format!("cannot use {:?} as a home: {why}; set BELAY_HOME to another directory", home.0))
         })?;

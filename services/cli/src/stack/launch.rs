@@ -85,23 +85,30 @@ async fn start_unless_another_does() -> anyhow::Result<Option<Stack>> {
 
 /// `belay dev --stop`.
 pub async fn stop() -> anyhow::Result<()> {
-    let mut signalled = None;
-    if let Some(home) = Home::existing()? {
-        while home.try_lock()?.is_none() {
-            let server = home.connect().await.and_then(|socket| Pid::from_raw(socket.peer_cred().ok()?.pid()?));
-            match (server, signalled) {
-                (Some(server), None) => {
-                    kill_process(server, Signal::TERM).context("cannot signal the stack")?;
-                    signalled = Some(server);
-                }
-                (Some(server), Some(stopped)) if server != stopped => {
-                    bail!("the stack stopped, and a `belay run` started it again: stop that run first");
-                }
-                _ => {}
-            }
-            tokio::time::sleep(POLL).await;
-        }
-    }
-    say!("the local stack {}", if signalled.is_some() { "has stopped" } else { "is not running" });
+    let stopped = match Home::existing()? {
+        Some(home) => shut_down(&home).await?,
+        None => false,
+    };
+    say!("the local stack {}", if stopped { "has stopped" } else { "is not running" });
     Ok(())
+}
+
+/// Returns when the home has no stack, and says whether it had one.
+pub async fn shut_down(home: &Home) -> anyhow::Result<bool> {
+    let mut signalled = None;
+    while home.try_lock()?.is_none() {
+        let server = home.connect().await.and_then(|socket| Pid::from_raw(socket.peer_cred().ok()?.pid()?));
+        match (server, signalled) {
+            (Some(server), None) => {
+                kill_process(server, Signal::TERM).context("cannot signal the stack")?;
+                signalled = Some(server);
+            }
+            (Some(server), Some(stopped)) if server != stopped => {
+                bail!("the stack stopped, and a `belay run` started it again: stop that run first");
+            }
+            _ => {}
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(signalled.is_some())
 }

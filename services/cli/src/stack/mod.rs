@@ -12,7 +12,7 @@ use anyhow::bail;
 use belay_client::SocketPath;
 
 pub use self::home::Home;
-pub use self::launch::{background, ensure, stop};
+pub use self::launch::{background, ensure, shut_down, stop};
 use crate::output::{quoted, show};
 
 /// `belay dev`.
