@@ -213,7 +213,9 @@ impl Hold {
     pub fn abandon(&mut self, owed: Option<Owed>, untidy: bool) -> Result<(), Refusal> {
         self.free(HoldOutcome::Abandoned)?;
         (self.owed, self.untidy) = (owed, untidy);
-        self.spend_if_clear();
+        if self.owed.is_none() {
+            self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
+        }
         Ok(())
     }
 
@@ -229,18 +231,10 @@ impl Hold {
 
     pub fn mark_tidy(&mut self) {
         self.untidy = false;
-        self.spend_if_clear();
     }
 
     pub fn mark_removed(&mut self) {
         self.move_sandbox(SandboxState::Spent, SandboxState::Removed);
-    }
-
-    /// The journal lies beside the sandbox, so it stays until that is tidied too.
-    fn spend_if_clear(&mut self) {
-        if self.owed.is_none() && !self.untidy {
-            self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
-        }
     }
 
     fn move_sandbox(&mut self, from: SandboxState, to: SandboxState) {

@@ -20,8 +20,9 @@ pub struct Merged {
 }
 
 impl Files {
+    /// Not beside the sandbox, whose volume may be full.
     fn journal(&self, run: RunId) -> PathBuf {
-        self.beside_sandbox(run).join("journal")
+        self.data_dir.join("journals").join(run.to_string())
     }
 
     /// Whether a copy-back began and was neither finished nor tidied.
@@ -29,7 +30,7 @@ impl Files {
         self.journal(run).exists()
     }
 
-    fn lock_path(&self, run: RunId) -> PathBuf {
+    pub(super) fn lock_path(&self, run: RunId) -> PathBuf {
         self.beside_sandbox(run).join("copier.lock")
     }
 

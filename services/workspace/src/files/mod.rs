@@ -7,7 +7,7 @@
 //! sandboxes/RUN/scratch/       its launcher's own files
 //! sandboxes/RUN/*-cache        its stat caches
 //! sandboxes/RUN/copier.lock    held by its copier
-//! sandboxes/RUN/journal        its copy-back's journal
+//! journals/RUN                 its copy-back's journal
 //! ```
 
 mod attach;
@@ -50,7 +50,7 @@ impl Files {
             "workspace.data_dir is not set: name a directory to keep files in"
         );
         let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot use {}", path.display()));
-        for name in ["sandboxes", "directories"] {
+        for name in ["sandboxes", "directories", "journals"] {
             let path = settings.data_dir.join(name);
             let create = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
             create.with_context(|| format!("cannot create {}", path.display()))?;

@@ -75,6 +75,7 @@ impl Files {
     pub fn prepare(&self, run: RunId) -> Result<(), Refusal> {
         let path = self.beside_sandbox(run);
         let prepared = remove_tree(&path).and_then(|()| std::fs::create_dir_all(self.scratch(run)));
+        let prepared = prepared.and_then(|()| std::fs::write(self.lock_path(run), ""));
         prepared.map_err(|error| failure(false, format!("cannot prepare {path:?}: {error}")))
     }
 

@@ -67,7 +67,7 @@ impl Work {
         for untidy in self.store.untidy_holds(&hold).await? {
             let key = untidy.key;
             if self.files.blocking(move |files| files.tidy(&untidy)).await? {
-                self.remove_if_spent(&self.store.update(actor, key, Hold::mark_tidy).await?);
+                self.store.update(actor, key, Hold::mark_tidy).await?;
             }
         }
         let workspace = self.store.workspace(company, hold.workspace).await?;
