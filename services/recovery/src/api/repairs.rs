@@ -8,7 +8,7 @@ use belay_service::database::until_no_race;
 use belay_service::guard::{Caller, Op, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Result, handlers, input};
-use prost::{Message, Name};
+use prost::Name;
 
 use super::Api;
 use super::view::View;
@@ -140,7 +140,7 @@ impl Api {
     async fn repair<O: Op>(
         &self,
         caller: Caller,
-        asked: Asked<impl Message + Name>,
+        asked: Asked<impl Name>,
         parsed: Result<(Repair, String), Refusal>,
     ) -> Result<Option<Task>> {
         let task = asked.target.task_id.as_str();

@@ -23,6 +23,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::enum_variant_names, reason = "each is named for its call")]
 pub enum Repair {
     RecoverWorkspace,
     RetryExport,

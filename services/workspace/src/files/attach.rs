@@ -96,7 +96,7 @@ impl Files {
     ) -> Result<Attached, Refusal> {
         let (repository, progress) = (self.repository(company, workspace), Progress::default());
         // Like a checkpoint, it is never worth a full disk.
-        let imported = repository.import_checkpoint(tar, &self.options(None, &progress)).map_err(storage)?;
+        let imported = repository.import_checkpoint(tar, &self.options(None, &progress)).map_err(super::upload)?;
         Attached::build(&repository, AttachmentKind::Added, imported.id, Selection::Everything, &progress)
     }
 

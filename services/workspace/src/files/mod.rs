@@ -100,6 +100,17 @@ pub fn storage(error: belay_snapshot::Error) -> Refusal {
     failure(error.is_permanent(), error)
 }
 
+/// A failure to import an archive that the caller sent, whose defects are the caller's to mend.
+fn upload(error: belay_snapshot::Error) -> Refusal {
+    use belay_snapshot::Error::{InvalidArchive, InvalidPath, TruncatedArchive};
+    match error {
+        TruncatedArchive { .. } | InvalidArchive { .. } | InvalidPath { .. } => {
+            Reason::InvalidArgument.because(error.to_string())
+        }
+        _ => storage(error),
+    }
+}
+
 fn failure(permanent: bool, error: impl ToString) -> Refusal {
     if permanent { Reason::SourceRefused } else { Reason::StorageFailed }.because(error.to_string())
 }

@@ -140,7 +140,7 @@ impl Files {
     }
 
     pub fn import_checkpoint(&self, hold: &Hold, tar: &mut dyn Read, progress: &Progress) -> Result<Saved, Refusal> {
-        self.repository_of(hold).import_checkpoint(tar, &self.options(None, progress)).map_err(storage)
+        self.repository_of(hold).import_checkpoint(tar, &self.options(None, progress)).map_err(super::upload)
     }
 
     pub fn remove_sandbox(&self, run: RunId) -> Result<(), Refusal> {
