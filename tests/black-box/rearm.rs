@@ -218,3 +218,22 @@ async fn a_company_may_give_up_before_the_rearms_are_spent() {
     let save = save(&scene.reaches("t", SaveState::Complete).await);
     assert_eq!((save.outcome(), save.rearms_used, save.attachment_ids.len()), (HoldOutcome::Abandoned, 1, 1));
 }
+
+#[tokio::test]
+async fn a_recovery_that_failed_before_the_fallback_can_be_asked_for_again_after_it() {
+    let mut scene = Scene::with(ONE_ATTEMPT).await;
+    let run = scene.exhausted("t", result(NextStep::Done)).await;
+    let (owner, target) = (scene.owner.clone(), Some(scene.target("t").await));
+    let recover = async || {
+        let request = RecoverWorkspaceRequest { request_id: request_id(), target: target.clone() };
+        owner.repairs().recover_workspace(request).await.unwrap().into_inner().task.unwrap()
+    };
+    recover().await;
+    scene.deployment.drive("t", |task| save(task).state() == SaveState::Owed).await;
+
+    run.mend();
+    let reply = recover().await;
+    assert_eq!(save(&reply).goal(), SaveGoal::Capture);
+    assert_eq!(save(&scene.reaches("t", SaveState::Complete).await).attachment_ids.len(), 1);
+    assert_eq!(recover().await, reply);
+}

@@ -70,6 +70,13 @@ async fn retry_export_commits_the_result_with_one_audit_entry_however_often_it_i
     case.run.fail(Fault::HeldOpen);
     let replies = join_all((0..4).map(|_| stage.ask(Repair::RetryExport, &case.ask))).await;
     assert!(replies.iter().all(|reply| reply.as_ref().unwrap() == replies[0].as_ref().unwrap()));
+    let (target, note) = (Some(case.ask.target.clone()), "in other words".into());
+    stage
+        .owner
+        .repairs()
+        .retry_export(RetryExportRequest { request_id: belay_client::request_id(), target, note })
+        .await
+        .unwrap();
 
     case.run.mend();
     let task = repair(&stage, &case, Repair::RetryExport, "retry_export").await;

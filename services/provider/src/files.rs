@@ -1,4 +1,4 @@
-//! Between a tar stream and a directory, by way of a snapshot repository that lasts for one call.
+//! Between a tar stream and a directory. Unpacking goes through a snapshot repository that lasts for one call.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -63,22 +63,18 @@ impl Scratch {
         })
         .await
     }
+}
 
-    /// Streams a directory as an archive. `lock` is released once the directory has been read.
-    pub fn export(&self, files: PathBuf, lock: impl Send + 'static) -> Pieces {
-        let (store, (sender, pieces)) = (self.stage_directory(), mpsc::channel(4));
-        let exported = blocking(move || {
-            let (repository, progress) = (store.repository()?, Progress::default());
-            let saved = Root::open(&files).and_then(|root| repository.save(&root, &options(&progress)));
-            drop(lock);
-            let saved = saved.map_err(cannot("read the sandbox"))?;
-            repository.export_tar_with_omissions(saved.id, Sender(sender)).map_err(cannot("send the archive"))
-        });
-        // The stream ends with OK only if the export did.
-        let exported = tokio::spawn(exported);
-        let end = stream::once(async { exported.await.map_err(cannot("finish the work"))?.map(|()| None) });
-        ReceiverStream::new(pieces).map(Ok).chain(end.try_filter_map(async |none| Ok(none))).boxed()
-    }
+/// Streams a directory as an archive. `lock` is released once the directory has been read.
+pub fn export(files: PathBuf, lock: impl Send + 'static) -> Pieces {
+    let (sender, pieces) = mpsc::channel(4);
+    let exported = tokio::spawn(blocking(move || {
+        let _lock = lock;
+        Root::open(&files).and_then(|root| root.archive(Sender(sender))).map_err(cannot("read the sandbox"))
+    }));
+    // The stream ends with OK only if the export did.
+    let end = stream::once(async { exported.await.map_err(cannot("finish the work"))?.map(|()| None) });
+    ReceiverStream::new(pieces).map(Ok).chain(end.try_filter_map(async |none| Ok(none))).boxed()
 }
 
 /// Belay's own limits decide what is too large to save, so only the disk bounds a sandbox.

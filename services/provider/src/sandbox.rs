@@ -148,7 +148,7 @@ impl Sandbox {
         if self.is_destroyed() {
             return Err(Status::failed_precondition("the sandbox is destroyed"));
         }
-        Ok(self.scratch.export(self.directory.join(FILES), lock))
+        Ok(crate::files::export(self.directory.join(FILES), lock))
     }
 
     pub async fn destroy(&self) -> Result<(), Status> {

@@ -5,11 +5,12 @@ use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
 use belay_client::{Connection, HoldClient, Token};
 use belay_service::guard::Actor;
-use belay_service::{CompanyId, Error, Goal, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
+use belay_service::{CompanyId, Error, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
 use tonic::{Status, Streaming};
 
 use crate::rules::repair::Findings;
 use crate::rules::save::Settlement;
+use crate::rules::save::attempt::Ticket;
 use crate::rules::save::news::{HoldNews, Owed};
 use crate::rules::start::Taken;
 
@@ -49,10 +50,14 @@ impl Workspace {
         }
     }
 
-    pub async fn save_hold(&self, hold: HoldRef, goal: Goal) -> Result<Streaming<SaveHoldResponse>> {
+    pub async fn save_hold(&self, hold: HoldRef, ticket: Ticket) -> Result<Streaming<SaveHoldResponse>> {
         Ok(self
             .holds()?
-            .save_hold(SaveHoldRequest { hold: Some(hold), goal: goal.into() })
+            .save_hold(SaveHoldRequest {
+                hold: Some(hold),
+                goal: ticket.goal.into(),
+                spare_provider: ticket.spare_provider,
+            })
             .await
             .map_err(failed)?
             .into_inner())

@@ -49,7 +49,7 @@ CREATE TABLE holds (
     CONSTRAINT a_tombstone_is_unused CHECK (epoch IS NOT NULL OR outcome = 'unused'),
     CONSTRAINT saved_files_have_a_snapshot CHECK (outcome <> 'saved' OR exported IS NOT NULL),
     CONSTRAINT only_an_abandoned_hold_owes CHECK (owed IS NULL OR outcome = 'abandoned'),
-    CONSTRAINT a_debt_is_whole CHECK ((owed IS NULL) = (owed_evidence IS NULL)),
+    CONSTRAINT only_a_debt_has_a_capture CHECK (owed IS NOT NULL OR owed_evidence IS NULL),
     CONSTRAINT a_copier_keeps_the_hold CHECK (copier IS NULL OR state = 'closing')
 );
 -- P1.

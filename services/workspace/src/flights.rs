@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use belay_api::{Reason, Refusal};
 use belay_service::Result;
@@ -35,6 +36,26 @@ impl Job {
             .run_until_cancelled(work)
             .await
             .ok_or_else(|| Reason::HoldClosed.because("the hold is being settled"))
+    }
+
+    /// The same for work that reports progress, which is also left behind if it reports none for `limit`. A thread that
+    /// a dead disk has blocked cannot be ended, but it finds the job cancelled if it ever wakes.
+    pub async fn unless_stalled<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        const LOOKS: u32 = 10;
+        let stalled = async {
+            let (mut seen, mut unchanged) = ((0, 0), 0);
+            while unchanged < LOOKS {
+                tokio::time::sleep(limit / LOOKS).await;
+                let now = (self.progress.entries(), self.progress.bytes());
+                unchanged = if std::mem::replace(&mut seen, now) == now { unchanged + 1 } else { 0 };
+            }
+        };
+        tokio::select! {
+            outcome = self.unless_cancelled(work) => outcome?,
+            () = stalled => {
+                Err(Reason::StorageFailed.because(format!("a disk made no progress for {limit:?}")).into())
+            }
+        }
     }
 }
 
@@ -71,8 +92,10 @@ impl<K: Clone + Send + 'static, T: Clone + Send + Sync + 'static> Flights<K, T> 
             let (job, flights) = (Arc::new(Job::default()), self.clone());
             let work = tokio::spawn(work(job.clone()).in_current_span());
             let panicked = |_| Reason::Internal.because("Belay failed; the service's log has the cause");
+            let left_behind = job.clone();
             let landing = tokio::spawn(async move {
                 let outcome = work.await;
+                left_behind.cancel();
                 flights.all().remove(&key);
                 outcome.map_err(panicked)?.map_err(Refusal::from)
             });

@@ -62,8 +62,8 @@ pub enum HoldState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Owed {
     pub why: String,
-    /// The hold's evidence when the last capture began.
-    pub evidence: u32,
+    /// The hold's evidence when the last capture began, if one has.
+    pub evidence: Option<u32>,
 }
 
 /// What a closing hold needs next.

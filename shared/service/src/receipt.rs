@@ -37,6 +37,11 @@ impl Receipt {
         Self { company, caller: "anyone".into(), request_id: id_from(fingerprint), fingerprint }
     }
 
+    /// Another receipt for the same request, for when it has come to mean something else.
+    pub fn second_time(&self) -> Self {
+        Self { request_id: self.derived_id(), ..self.clone() }
+    }
+
     /// An id for what this request creates, which a repeat arrives at again.
     pub fn derived_id(&self) -> Uuid {
         id_from(blake3::hash(format!("{} {} {}", self.company, self.caller, self.request_id).as_bytes()))

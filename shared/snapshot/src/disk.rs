@@ -22,6 +22,10 @@ pub(crate) const PAGE: usize = 4096;
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
+/// If the file has just been replaced by a pipe or a terminal, opening it must neither block nor have an effect.
+const READ: OFlags =
+    OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
 /// An open directory. It stays the same directory whatever happens to its path.
 #[derive(Debug)]
 pub struct Root {
@@ -110,6 +114,10 @@ impl From<rustix::fs::Stat> for Status {
             ctime: Timestamp { seconds: stat.st_ctime as _, nanos: stat.st_ctime_nsec as _ },
         }
     }
+}
+
+pub(crate) fn open_file(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<File> {
+    rustix::fs::openat(parent, name, READ, Mode::empty()).map(File::from)
 }
 
 pub(crate) fn open_directory(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {

@@ -2,6 +2,7 @@
 //!
 //! The end-of-archive marker is written only after everything else, so a failed export never looks complete.
 
+use std::ffi::OsStr;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,39 +14,29 @@ use crate::error::Error;
 use crate::id::SnapshotId;
 use crate::reader::Reader;
 use crate::storage::Repository;
-use crate::tree::{Entry, Kind, OmissionReason, Timestamp};
+use crate::tree::{Kind, OmissionReason, Timestamp};
 
 pub(crate) const RECORD: u64 = 512;
 /// The pax keyword that marks an omitted entry.
 pub(crate) const OMITTED: &str = "BELAY.omitted";
-const WRITE: &str = "write the archive";
+pub(crate) const WRITE: &str = "write the archive";
 
 impl Repository {
     /// Writes a snapshot to `out` as a tar archive. Omitted entries are left out, and holes become zeros.
     pub fn export_tar(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
-        self.export(snapshot, out, |entry| !matches!(entry.kind, Kind::Omitted(_)))
-    }
-
-    /// Like [`export_tar`](Self::export_tar), but [`import_tar`](Self::import_tar) gets the omitted entries back too.
-    /// Other readers see a named pipe in the place of each.
-    pub fn export_tar_with_omissions(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
-        self.export(snapshot, out, |_| true)
-    }
-
-    fn export(&self, snapshot: SnapshotId, out: impl Write, is_wanted: fn(&Entry) -> bool) -> Result<(), Error> {
         let failed = Error::system(WRITE);
         let reader = self.reader()?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
-        // A builder ends its archive when it is dropped, error or not. So it only formats headers, into a buffer.
-        let mut headers = Builder::new(Vec::new());
         let mut walk = reader.walk(snapshot.root())?;
         while let Some(entry) = walk.next()? {
-            if !is_wanted(&entry) {
-                continue;
-            }
-            append_header(&mut headers, &walk.directory().join(&entry.name), &entry).map_err(&failed)?;
-            out.write_all(headers.get_ref()).map_err(&failed)?;
-            headers.get_mut().clear();
+            let member = match &entry.kind {
+                Kind::File(content) => Member::File { size: content.size },
+                Kind::Directory(_) => Member::Directory,
+                Kind::Symlink(target) => Member::Symlink(target),
+                Kind::Omitted(_) => continue,
+            };
+            write_header(&walk.directory().join(&entry.name), member, entry.mode, entry.mtime, &mut out)
+                .map_err(&failed)?;
             if let Kind::File(content) = &entry.kind {
                 write_content(&reader, content, &mut out)?;
             }
@@ -54,23 +45,39 @@ impl Repository {
     }
 }
 
-fn append_header(headers: &mut Builder<Vec<u8>>, path: &Path, entry: &Entry) -> io::Result<()> {
-    let mut header = match entry.kind {
-        Kind::File(_) => new_header(EntryType::Regular, entry.size()),
-        Kind::Directory(_) => new_header(EntryType::Directory, 0),
-        Kind::Symlink(_) => new_header(EntryType::Symlink, 0),
-        Kind::Omitted(reason) => {
+/// What a member of an archive is.
+pub(crate) enum Member<'a> {
+    File { size: u64 },
+    Directory,
+    Symlink(&'a OsStr),
+    Omitted(OmissionReason),
+}
+
+pub(crate) fn write_header(
+    path: &Path,
+    member: Member,
+    mode: u32,
+    mtime: Timestamp,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    // A builder ends its archive when it is dropped, error or not. So it only formats headers, into a buffer.
+    let mut headers = Builder::new(Vec::new());
+    let mut header = match member {
+        Member::File { size } => new_header(EntryType::Regular, size),
+        Member::Directory => new_header(EntryType::Directory, 0),
+        Member::Symlink(_) => new_header(EntryType::Symlink, 0),
+        Member::Omitted(reason) => {
             headers.append_pax_extensions([(OMITTED, keyword(reason).as_bytes())])?;
             new_header(EntryType::Fifo, 0)
         }
     };
-    header.set_mode(entry.mode);
-    header.set_mtime(entry.mtime.seconds.try_into().unwrap_or(0));
-    if entry.mtime.nanos != 0 || entry.mtime.seconds < 0 {
-        headers.append_pax_extensions([("mtime", decimal(entry.mtime).as_bytes())])?;
+    header.set_mode(mode);
+    header.set_mtime(mtime.seconds.try_into().unwrap_or(0));
+    if mtime.nanos != 0 || mtime.seconds < 0 {
+        headers.append_pax_extensions([("mtime", decimal(mtime).as_bytes())])?;
     }
     // `Builder::append_link` would tidy the link's text.
-    if let Kind::Symlink(target) = &entry.kind
+    if let Member::Symlink(target) = member
         && header.set_link_name_literal(target.as_bytes()).is_err()
     {
         let text = [target.as_bytes(), b"\0"].concat();
@@ -79,7 +86,8 @@ fn append_header(headers: &mut Builder<Vec<u8>>, path: &Path, entry: &Entry) -> 
         // Some readers ignore the extension if the header's own field is empty.
         header.set_link_name_literal("@LongLink")?;
     }
-    headers.append_data(&mut header, path, io::empty())
+    headers.append_data(&mut header, path, io::empty())?;
+    out.write_all(headers.get_ref())
 }
 
 /// The value of an [`OMITTED`] record.
@@ -121,6 +129,6 @@ fn write_content(reader: &Reader, content: &Content, out: &mut impl Write) -> Re
     write_zeros(content.size.wrapping_neg() % RECORD, out).map_err(Error::system(WRITE))
 }
 
-fn write_zeros(length: u64, out: &mut impl Write) -> io::Result<()> {
+pub(crate) fn write_zeros(length: u64, out: &mut impl Write) -> io::Result<()> {
     io::copy(&mut io::repeat(0).take(length), out).map(drop)
 }

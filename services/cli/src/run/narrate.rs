@@ -164,7 +164,8 @@ pub fn wait(wait: &Wait) -> String {
 }
 
 pub fn continuing(attempt: u32, episode: Option<Episode>) {
-    match episode {
+    // A Retry goes past the budget.
+    match episode.filter(|episode| attempt <= episode.continuations_allowed + 1) {
         Some(episode) => say!("continuing, attempt {attempt} of {}", episode.continuations_allowed + 1),
         None => say!("continuing, attempt {attempt}"),
     }

@@ -5,16 +5,17 @@ use belay_api::Refusal;
 use belay_api::recovery::repair_service_server::RepairService;
 use belay_api::recovery::*;
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, Op, op};
+use belay_service::guard::{Actor, Caller, Op, op};
 use belay_service::receipt::Receipt;
-use belay_service::{Result, handlers, input};
+use belay_service::{Result, RunId, handlers, input};
 use prost::Name;
 
 use super::Api;
 use super::view::View;
 use crate::rules::repair::{self, Repair, Target};
-use crate::rules::retry;
-use crate::store::Load;
+use crate::rules::save::SaveState;
+use crate::rules::{TaskState, retry};
+use crate::store::{Load, Locked};
 use crate::workspace::hold_ref;
 
 const SHORTEST_EVIDENCE: usize = 20;
@@ -149,12 +150,11 @@ impl Api {
         let (repair, mut note) = parsed?;
         let action = input::uuid("target.action_id", &asked.target.action_id)?;
         let target = Target { action, run: input::uuid("target.run_id", &asked.target.run_id)? };
-        let receipts =
-            [Receipt::new(&actor, &asked.request_id, &asked.body)?, Receipt::of_content(actor.company, &asked.body)];
+        let receipts = Receipts::new(&actor, &asked, target, &repair)?;
         let load = Load::run(task, target.run);
 
         let mut locked = store.lock(&actor, load).await?;
-        if let Some(first) = first_reply(&receipts, &mut locked).await? {
+        if let Some(first) = receipts.first_reply(&mut locked).await? {
             return Ok(Some(first));
         }
         let hold = hold_ref(actor.company, task, target.run, repair::check(locked.state(), target, &repair)?);
@@ -172,12 +172,14 @@ impl Api {
 
         until_no_race(|| async {
             let mut locked = store.lock(&actor, load).await?;
-            if let Some(first) = first_reply(&receipts, &mut locked).await? {
+            if let Some(first) = receipts.first_reply(&mut locked).await? {
                 return Ok(Some(first));
             }
-            locked.decide(|state, moment| repair::apply(state, moment, target, &repair, &note, &findings))?;
+            let (due, note) =
+                (receipts.due(locked.state()), receipts.audits(&mut locked).await?.then_some(note.as_str()));
+            locked.decide(|state, moment| repair::apply(state, moment, target, &repair, note, &findings))?;
             let reply = View::new(locked.state(), &store.settings).task();
-            for receipt in &receipts {
+            for receipt in due {
                 receipt.record(locked.transaction(), &reply).await?;
             }
             locked.commit().await?;
@@ -187,13 +189,53 @@ impl Api {
     }
 }
 
-async fn first_reply(receipts: &[Receipt], locked: &mut crate::store::Locked) -> Result<Option<Task>> {
-    for receipt in receipts {
-        if let Some(first) = receipt.replay(locked.transaction()).await? {
-            return Ok(Some(first));
-        }
+/// What tells a repair from a repeat of one.
+struct Receipts {
+    run: RunId,
+    own: Receipt,
+    identical: Receipt,
+    /// `RecoverWorkspace` does another thing once files are owed, so an identical request is new then.
+    identical_when_owed: Option<Receipt>,
+    /// `RetryExport` is audited once for each action, whatever its note.
+    audited: Option<Receipt>,
+}
+
+impl Receipts {
+    fn new(actor: &Actor, asked: &Asked<impl Name>, target: Target, repair: &Repair) -> Result<Self, Refusal> {
+        let identical = Receipt::of_content(actor.company, &asked.body);
+        Ok(Self {
+            run: target.run,
+            own: Receipt::new(actor, &asked.request_id, &asked.body)?,
+            identical_when_owed: matches!(repair, Repair::RecoverWorkspace).then(|| identical.second_time()),
+            audited: matches!(repair, Repair::RetryExport).then(|| Receipt::of_content(actor.company, &asked.target)),
+            identical,
+        })
     }
-    Ok(None)
+
+    /// Those that a repair records if it takes effect in this state.
+    fn due(&self, state: &TaskState) -> [&Receipt; 2] {
+        let is_owed = state.save(self.run).is_some_and(|save| save.state == SaveState::Owed);
+        [&self.own, self.identical_when_owed.as_ref().filter(|_| is_owed).unwrap_or(&self.identical)]
+    }
+
+    async fn first_reply(&self, locked: &mut Locked) -> Result<Option<Task>> {
+        let [own, identical] = self.due(locked.state());
+        for receipt in [own].into_iter().chain(&self.identical_when_owed).chain([identical]) {
+            if let Some(first) = receipt.replay(locked.transaction()).await? {
+                return Ok(Some(first));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn audits(&self, locked: &mut Locked) -> Result<bool> {
+        let Some(audited) = &self.audited else { return Ok(true) };
+        let is_first = audited.replay::<()>(locked.transaction()).await?.is_none();
+        if is_first {
+            audited.record(locked.transaction(), &()).await?;
+        }
+        Ok(is_first)
+    }
 }
 
 fn text(field: &str, value: &str, shortest: usize) -> Result<String, Refusal> {

@@ -226,6 +226,9 @@ impl<'a> View<'a> {
         };
         let continuation = self.state.open_continuation();
         let next_step = match (action.owner, continuation) {
+            (Owner::Board, _) if action.kind == ActionKind::UnknownOutcome => {
+                "A person finds out what the run did, and then calls ReopenTask. RetryTask does not replay it."
+            }
             (Owner::Board, _) => "A person decides: RetryTask runs it once more, and ReopenTask gives it a new budget.",
             (Owner::System, Some(open)) if open.is_offered() => "The platform starts the continuation.",
             (Owner::System, Some(_)) => "Belay offers the continuation when its wait is over.",

@@ -99,3 +99,7 @@ pub(super) fn settle_save(state: &mut TaskState, moment: &mut Moment, run: RunId
         action.settle(moment, outcome);
     }
 }
+
+pub(super) fn has_unknown_outcome(state: &TaskState) -> bool {
+    state.actions.iter().any(|action| action.outcome.is_none() && action.kind == ActionKind::UnknownOutcome)
+}

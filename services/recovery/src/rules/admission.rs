@@ -63,8 +63,8 @@ fn refusal(state: &TaskState, continuation: &Continuation) -> Option<Refusal> {
         Reason::LossUnacknowledged
             .because(format!("a result of task {id:?} was lost: ReconstructWorkspace acknowledges that"))
     } else if action::board_decides(state) {
-        Reason::BoardDecides
-            .because(format!("the board owns the next step of task {id:?}: RetryTask or ReopenTask lets it run"))
+        let calls = if action::has_unknown_outcome(state) { "ReopenTask" } else { "RetryTask or ReopenTask" };
+        Reason::BoardDecides.because(format!("the board owns the next step of task {id:?}: {calls} lets it run"))
     } else {
         return None;
     })

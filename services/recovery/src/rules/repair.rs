@@ -82,7 +82,7 @@ pub fn apply(
     moment: &mut Moment,
     target: Target,
     repair: &Repair,
-    note: &str,
+    audit_note: Option<&str>,
     findings: &Findings,
 ) -> Result<(), Refusal> {
     let (run, now) = (target.run, moment.now);
@@ -96,7 +96,9 @@ pub fn apply(
             check_findings(repair, findings)?;
         }
     }
-    moment.record(event(repair), run, note);
+    if let Some(note) = audit_note {
+        moment.record(event(repair), run, note);
+    }
 
     let Some(save) = state.save_mut(run) else { return Ok(()) };
     match repair {
@@ -110,11 +112,7 @@ pub fn apply(
             action::settle_save(state, moment, run, ActionOutcome::Repaired);
             super::episode::raise_if_stranded(state, moment, run);
         }
-        Repair::RecordFileRepair => {
-            // A release calls no provider.
-            save.floor = now;
-            save.restart(Goal::Release, now);
-        }
+        Repair::RecordFileRepair => save.restart(Goal::Release, now),
         Repair::ReconstructWorkspace { attachments, .. } => {
             save.advance(SaveState::Complete);
             reconstruct(state, moment, run, attachments);

@@ -4,8 +4,9 @@ use belay_api::recovery as wire;
 use belay_api::{Reason, Refusal};
 use belay_service::{RunId, stored_enum};
 
-use super::action::{self, ActionKind, ActionOutcome};
+use super::action::{self, ActionOutcome};
 use super::continuation::{Cause, Continuation};
+use super::run::ResultState;
 use super::save::{self, SaveState};
 use super::task::Status;
 use super::{EventKind, Moment, TaskState, admission, ending};
@@ -31,7 +32,8 @@ pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) ->
         Some(run) if run.save.as_ref().is_some_and(|save| save.state == SaveState::Complete) => {
             ending::commit_result(state, moment, run.id);
         }
-        Some(_) => {}
+        Some(_) => state.task.stopped = false,
+        None if rests_on_its_result(state) => {}
         None => continue_once(state, moment),
     }
 
@@ -49,10 +51,16 @@ pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) ->
     }
 }
 
+/// A late click must not undo the result that an earlier one got committed.
+fn rests_on_its_result(state: &TaskState) -> bool {
+    let result = state.latest_run().and_then(|run| run.ended()?.result);
+    let rests = matches!(state.task.facts.status, Status::Blocked | Status::InReview) && !state.task.stopped;
+    rests && matches!(result, Some((_, ResultState::Committed)))
+}
+
 fn continue_once(state: &mut TaskState, moment: &mut Moment) {
     // P6: a Retry says nothing of what the run did outside.
-    let is_unknown =
-        state.actions.iter().any(|action| action.outcome.is_none() && action.kind == ActionKind::UnknownOutcome);
+    let is_unknown = action::has_unknown_outcome(state);
     let can_run = !is_unknown && !state.task.facts.status.is_closed() && !admission::has_unacknowledged_loss(state);
     let Some(agent) = state.task.facts.agent.clone().filter(|_| can_run) else { return };
     state.task.stopped = false;

@@ -286,6 +286,52 @@ fn a_proof_that_arrives_during_a_failing_attempt_is_not_missed() {
     assert_eq!(world.save().due(), Some(world.moment.now));
 }
 
+#[test]
+fn a_proof_rearms_a_save_whose_last_attempt_went_unanswered_when_its_lease_ends() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(failure(Ending::Transient));
+    for _ in 0..12 {
+        let ticket = world.claim().unwrap();
+        world.fail(ticket, FailureKind::Unanswered);
+    }
+    world.hear(run, false);
+    assert_eq!(world.save().due(), Some(world.moment.now + Duration::from_secs(60)));
+}
+
+#[test]
+fn evidence_that_overtakes_the_reply_of_a_capture_buys_another() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(failure(Ending::Transient));
+    let ticket = world.claim().unwrap();
+    world.fail(ticket, FailureKind::Refused);
+    let ticket = world.claim().unwrap();
+    world.hear(run, false);
+    let outcome = HoldOutcome::Abandoned;
+    let settlement = Some(Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] });
+    let owed = Some(news::Owed { why: "no proof".into(), new_evidence: false });
+    let reply = HoldNews { run, proof: None, evidence: 0, settlement, owed };
+    world.apply(|state, moment| attempt::succeed(state, moment, ticket, &reply));
+    assert_eq!(world.save().due(), Some(world.moment.now));
+}
+
+#[test]
+fn a_retry_that_comes_after_the_result_was_committed_starts_nothing() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(success(Some(NextStep::InReview)));
+    world.hear(run, true);
+    let outcome = world.apply(|state, moment| retry::retry(state, moment, Some(run)));
+    assert_eq!((outcome, world.state.open_continuation()), (Ok(retry::RetryOutcome::NothingToRetry), None));
+}
+
+#[test]
+fn a_retry_lifts_a_stop_while_a_result_waits_for_its_files() {
+    let mut world = World::new(Some(WORKSPACE));
+    let run = world.run(success(Some(NextStep::Done)));
+    world.apply(|state, moment| stop::stop(state, moment, None, ""));
+    world.apply(|state, moment| retry::retry(state, moment, Some(run))).unwrap();
+    assert!(!world.state.task.stopped);
+}
+
 fn step(world: &mut World, choice: u8) {
     let live = world.state.live_run().map(|run| run.id);
     let finish = |world: &mut World, report| {

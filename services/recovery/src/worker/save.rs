@@ -46,7 +46,7 @@ impl Attempt {
         let stalled =
             |_| Reason::Unavailable.because(format!("the save made no progress for {} seconds", stall.as_secs()));
         let hold = workspace::hold_ref(self.company, &self.task, self.ticket.run, self.ticket.workspace);
-        let mut replies = timeout(stall, self.workspace.save_hold(hold, self.ticket.goal)).await.map_err(stalled)??;
+        let mut replies = timeout(stall, self.workspace.save_hold(hold, self.ticket)).await.map_err(stalled)??;
         loop {
             let reply = timeout(stall, replies.message()).await.map_err(stalled)?.map_err(workspace::failed)?;
             match reply.map(|reply| reply.news) {

@@ -16,6 +16,7 @@ use tonic::Streaming;
 use super::{Api, wire};
 use crate::store::attachments::{self, Owner};
 use crate::store::{self, Attestation, Store, Taken, feed};
+use crate::work::Provider;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -70,7 +71,8 @@ impl Api {
     async fn save_hold(&self, caller: Caller, request: SaveHoldRequest) -> Result<Replies<SaveHoldResponse>> {
         let (permit, hold) = self.permit_manage(&caller, request.hold).await?;
         let goal = Goal::from_wire(request.goal).unwrap_or(Goal::Save);
-        let save = self.work.open(&permit).settle(permit.actor()?, hold, goal).await;
+        let provider = if request.spare_provider { Provider::Spare } else { Provider::Call };
+        let save = self.work.open(&permit).settle(permit.actor()?, hold, goal, provider).await?;
         Ok(replies(try_stream! {
             let mut reported = Progress::default();
             let settled = loop {

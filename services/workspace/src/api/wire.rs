@@ -49,7 +49,7 @@ pub fn hold(hold: &Hold) -> wire::Hold {
         copier: text(hold.copier()),
         evidence: hold.evidence,
         owed: text(hold.owed.as_ref().map(|owed| &owed.why)),
-        new_evidence: hold.owed.as_ref().is_some_and(|owed| owed.evidence < hold.evidence),
+        new_evidence: hold.owed.as_ref().is_some_and(|owed| owed.evidence < Some(hold.evidence)),
         checkpoint_snapshot_id: text(hold.sandbox.as_ref().and_then(|sandbox| sandbox.checkpoint)),
         changes: hold.exported.map(|_| hold.changes),
         attachment_ids: hold.attachments.iter().map(ToString::to_string).collect(),

@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 
 use belay_api::{Reason, Refusal};
-use belay_copy_back::{Conflict, Merge};
+use belay_copy_back::{Conflict, Error, Merge};
 use belay_service::RunId;
 use belay_snapshot::{Progress, SnapshotId};
 
@@ -61,7 +61,7 @@ impl Files {
         hold: &Hold,
         (filled, run): (&Filled, SnapshotId),
         progress: &Progress,
-        step: impl FnOnce(&Merge) -> Result<T, belay_copy_back::Error>,
+        step: impl FnOnce(&Merge) -> Result<T, Error>,
     ) -> Result<T, Refusal> {
         let no_directory = || Reason::Internal.because("the workspace has no directory");
         let (path, read) = hold.directory.as_ref().zip(filled.directory.as_ref()).ok_or_else(no_directory)?;
@@ -87,7 +87,15 @@ impl Files {
     /// Tidies an abandoned hold's copy-back, under the next hold. False means that its directory is not here now.
     pub fn tidy(&self, abandoned: &Hold) -> Result<bool, Refusal> {
         let Some(sides) = abandoned.filled().zip(abandoned.exported) else { return Ok(true) };
-        match self.merge(abandoned, sides, &Progress::default(), belay_copy_back::tidy) {
+        let tidy = |merge: &Merge| match belay_copy_back::tidy(merge) {
+            // No later try could work, except a newer Belay's. What is in staging stays in the directory, as files.
+            Err(error) if error.is_permanent() && !matches!(error, Error::UnknownJournalVersion { .. }) => {
+                tracing::error!(%error, run = %abandoned.key.run, "cannot tidy a copy-back; its staging files stay");
+                Ok(())
+            }
+            tidied => tidied,
+        };
+        match self.merge(abandoned, sides, &Progress::default(), tidy) {
             Err(refusal) if refusal.reason == Reason::WorkspaceInvalid => Ok(false),
             tidied => tidied.map(|()| true),
         }

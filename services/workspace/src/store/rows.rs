@@ -89,10 +89,7 @@ impl Row {
             state,
             sandbox: sandbox.map(|(incarnation, state)| Sandbox { incarnation, filled, state, checkpoint }),
             evidence: self.evidence.cast_unsigned(),
-            owed: self
-                .owed
-                .zip(self.owed_evidence)
-                .map(|(why, evidence)| Owed { why, evidence: evidence.cast_unsigned() }),
+            owed: self.owed.map(|why| Owed { why, evidence: self.owed_evidence.map(i32::cast_unsigned) }),
             untidy: self.untidy,
             proof: self.proof,
             exported: self.exported.as_deref().map(parse).transpose()?,
@@ -177,7 +174,7 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     .bind(hold.changes.omitted.cast_signed())
     .bind(hold.evidence.cast_signed())
     .bind(hold.owed.as_ref().map(|owed| belay_service::input::cut_to_fit(&owed.why)))
-    .bind(hold.owed.as_ref().map(|owed| owed.evidence.cast_signed()))
+    .bind(hold.owed.as_ref().and_then(|owed| owed.evidence).map(u32::cast_signed))
     .bind(hold.untidy)
     .execute(transaction)
     .await?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use belay_api::Refusal;
 use belay_service::Result;
 use belay_service::guard::Actor;
+use belay_snapshot::SnapshotId;
 
 use super::Work;
 use crate::files::{Attached, Export};
@@ -16,15 +17,34 @@ use crate::hold::{Hold, Owed, Step};
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::Capture;
 
+/// Whether a fallback may call the sandbox's provider.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Provider {
+    Call,
+    /// Its retry-after has not passed.
+    Spare,
+}
+
 impl Work {
-    pub(super) async fn fall_back(&self, actor: &Actor, hold: Hold, job: &Arc<Job>) -> Result<Hold> {
+    pub(super) async fn fall_back(
+        &self,
+        actor: &Actor,
+        hold: Hold,
+        provider: Provider,
+        job: &Arc<Job>,
+    ) -> Result<Hold> {
+        let key = hold.key;
         if hold.outcome().is_some() {
             return Ok(hold);
         }
-        let mut hold = self.stop_if_possible(self.without_copier(hold).await?).await;
+        let mut hold = self.without_copier(hold).await?;
+        if provider == Provider::Spare && matches!(hold.next_step(), Step::Stop(_) | Step::Export(..)) {
+            let owed = Some(Owed { why: "the provider asked not to be called yet".into(), evidence: None });
+            return self.store.abandon(actor, key, &Capture { owed, ..Capture::default() }, false).await;
+        }
+        hold = self.stop_if_possible(hold).await;
         // Each of these has a better ending within reach, and a copy-back may have begun. So it gets one more try.
         if matches!(hold.next_step(), Step::SettleUnused | Step::SettleLost | Step::Apply(..)) {
-            let key = hold.key;
             match self.save(actor, hold, job).await {
                 Ok(settled) => return Ok(settled),
                 Err(error) => tracing::warn!(%error, "the last try before the fallback failed"),
@@ -32,7 +52,11 @@ impl Work {
             hold = self.without_copier(self.store.hold(key).await?).await?;
         }
         let capture = self.capture(&hold, job).await;
-        self.store.abandon(actor, hold.key, &capture, self.files.has_journal(hold.key.run)).await
+        let got_nothing_more = capture.export.is_none() && capture.owed.is_none();
+        if got_nothing_more && self.store.hold(key).await?.next_step() == Step::SettleLost {
+            return self.store.settle_lost(actor, key, capture.attached.as_ref()).await;
+        }
+        self.store.abandon(actor, key, &capture, self.files.has_journal(key.run)).await
     }
 
     /// One more capture of files that a fallback left owed.
@@ -66,29 +90,32 @@ impl Work {
         else {
             return Capture::default();
         };
-        let owed = |why| Some(Owed { why, evidence: hold.evidence });
-        match self.attach_changes(hold, incarnation, filled, job).await {
+        let owed = |why| Some(Owed { why, evidence: Some(hold.evidence) });
+        match self.read_and_attach(hold, incarnation, &filled, job).await {
             Ok((export, attached)) => {
                 let why = "the changes were attached with no proof that the sandbox had stopped";
                 Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } }
             }
             Err(error) => {
                 let is_gone = hold.is_destroyed() || self.if_destroyed(hold, incarnation, job).await.is_some();
-                let checkpoint = self.attach_checkpoint(hold, job).await;
-                let owed = match (&checkpoint, is_gone && hold.exported.is_none()) {
-                    (Ok(_), true) => None,
+                let (next_best, is_all_there_is) = match hold.exported.filter(|_| hold.outcome().is_some()) {
+                    Some(earlier) => (self.attach(hold, filled.base, earlier, job).await, is_gone),
+                    None => (self.attach_checkpoint(hold, job).await, is_gone && hold.exported.is_none()),
+                };
+                let owed = match next_best {
+                    Ok(_) if is_all_there_is => None,
                     _ => owed(format!("the capture failed: {}", Refusal::from(error))),
                 };
-                Capture { export: None, attached: checkpoint.unwrap_or_default(), owed }
+                Capture { export: None, attached: next_best.unwrap_or_default(), owed }
             }
         }
     }
 
-    async fn attach_changes(
+    async fn read_and_attach(
         &self,
         hold: &Hold,
         incarnation: &Incarnation,
-        filled: Filled,
+        filled: &Filled,
         job: &Arc<Job>,
     ) -> Result<(Option<Export>, Option<Attached>)> {
         // What a save exported came after a proof, so it is final. An earlier capture may not be.
@@ -99,10 +126,12 @@ impl Work {
                 (Some(export), snapshot)
             })?,
         };
-        let (hold, job) = (hold.clone(), job.clone());
-        let attach =
-            self.files.blocking(move |files| files.attach_changes(&hold, filled.base, snapshot, &job.progress));
-        Ok((export, attach.await?))
+        Ok((export, self.attach(hold, filled.base, snapshot, job).await?))
+    }
+
+    async fn attach(&self, hold: &Hold, base: SnapshotId, run: SnapshotId, job: &Arc<Job>) -> Result<Option<Attached>> {
+        let hold = hold.clone();
+        self.on_disk(job, move |files, progress| files.attach_changes(&hold, base, run, progress)).await
     }
 
     pub(super) async fn attach_checkpoint(&self, hold: &Hold, job: &Arc<Job>) -> Result<Option<Attached>> {
@@ -111,9 +140,6 @@ impl Work {
         else {
             return Ok(None);
         };
-        let (hold, job) = (hold.clone(), job.clone());
-        let attached =
-            self.files.blocking(move |files| files.attach_changes(&hold, base, checkpoint, &job.progress)).await?;
-        Ok(attached.map(Attached::of_checkpoint))
+        Ok(self.attach(hold, base, checkpoint, job).await?.map(Attached::of_checkpoint))
     }
 }

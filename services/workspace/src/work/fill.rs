@@ -71,18 +71,19 @@ impl Work {
             }
         }
         let workspace = self.store.workspace(company, hold.workspace).await?;
-        let (id, resumes, reading) = (workspace.id, workspace.start_from_checkpoint, job.clone());
+        let (id, resumes) = (workspace.id, workspace.start_from_checkpoint);
         let (mut filled, new) =
-            self.files.blocking(move |files| files.read_base(company, &workspace, &reading.progress)).await?;
+            self.on_disk(&job, move |files, progress| files.read_base(company, &workspace, progress)).await?;
         if resumes {
             filled.resumed = self.store.checkpoint_to_resume(&hold, filled.base).await?;
         }
 
         let contents = filled.contents();
-        self.files.blocking(move |files| files.prepare(run)).await?;
+        self.on_disk(&job, move |files, _| files.prepare(run)).await?;
         match incarnation {
             Incarnation::Local(_) => {
-                filled.root = Some(self.files.blocking(move |files| files.fill(&hold, contents, &job.progress)).await?);
+                filled.root =
+                    Some(self.on_disk(&job, move |files, progress| files.fill(&hold, contents, progress)).await?);
             }
             Incarnation::External(external) => {
                 job.unless_cancelled(self.providers.write_files(external, self.files.pieces(company, id, contents)))
@@ -117,9 +118,9 @@ impl Work {
                 let import = self
                     .files
                     .read_pieces(pieces, move |files, tar| files.import_checkpoint(&hold, tar, &reading.progress));
-                job.unless_cancelled(import).await?
+                job.unless_stalled(self.settings.stall, import).await
             }
-            None => self.files.blocking(move |files| files.checkpoint(&hold, &filled, &reading.progress)).await,
+            None => self.on_disk(&job, move |files, progress| files.checkpoint(&hold, &filled, progress)).await,
         };
         let saved = self.unless_closed(key, saved).await?;
         self.store.record_checkpoint(actor, key, &saved).await?;

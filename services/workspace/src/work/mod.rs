@@ -11,12 +11,14 @@ mod save;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_api::Refusal;
 use belay_client::Backoff;
 use belay_service::guard::Actor;
 use belay_service::{Goal, Result};
-use belay_snapshot::{Omission, SnapshotId};
+use belay_snapshot::{Omission, Progress, SnapshotId};
 use tokio_util::sync::CancellationToken;
 
+pub use self::fallback::Provider;
 use crate::Settings;
 use crate::files::Files;
 use crate::flights::{Flights, Job};
@@ -74,6 +76,16 @@ impl Work {
 
     pub fn job(&self, key: HoldKey) -> Option<Arc<Job>> {
         self.saves.get(key).map(|save| save.job).or_else(|| Some(self.fills.get(key)?.job))
+    }
+
+    /// Blocking work that a job may leave behind: never a copier's.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        job: &Arc<Job>,
+        work: impl FnOnce(&Files, &Progress) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T> {
+        let watched = job.clone();
+        job.unless_stalled(self.settings.stall, self.files.blocking(move |files| work(files, &watched.progress))).await
     }
 
     /// Clean-up keeps nobody waiting, so it goes on in the background until it works.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use belay_service::guard::Actor;
 use belay_service::{Goal, HoldOutcome, Result};
 use belay_snapshot::SnapshotId;
+use tokio::time::timeout;
 
-use super::Work;
+use super::{Provider, Work};
 use crate::files::{Export, Merged};
 use crate::flights::{Flight, Job};
 use crate::hold::{Hold, Step};
@@ -15,26 +16,36 @@ use crate::store::HoldRef;
 
 impl Work {
     /// Starts settling a hold, or joins that. A save in flight gives way to any other goal.
-    pub async fn settle(&self, actor: Actor, reference: HoldRef, goal: Goal) -> Flight<Goal, Hold> {
+    pub async fn settle(
+        &self,
+        actor: Actor,
+        reference: HoldRef,
+        goal: Goal,
+        provider: Provider,
+    ) -> Result<Flight<Goal, Hold>> {
+        let key = reference.key;
         loop {
             let (work, actor, reference) = (self.clone(), actor.clone(), reference.clone());
-            let flight = self.saves.join_or_start(reference.key, goal, |job| async move {
+            let flight = self.saves.join_or_start(key, goal, |job| async move {
                 let hold = work.close(&actor, &reference).await?;
                 let hold = match goal {
                     Goal::Save => work.save(&actor, hold, &job).await,
-                    Goal::Fallback => work.fall_back(&actor, hold, &job).await,
+                    Goal::Fallback => work.fall_back(&actor, hold, provider, &job).await,
                     Goal::Capture => work.capture_owed(&actor, hold, &job).await,
                     Goal::Release => work.release(&actor, hold).await,
                 };
                 hold.inspect(|hold| work.remove_if_spent(hold))
             });
             if flight.kind == goal || goal == Goal::Save {
-                return flight;
+                return Ok(flight);
             }
             if flight.kind == Goal::Save {
                 flight.job.cancel();
             }
-            let _ = flight.outcome.await;
+            if timeout(self.settings.stop_patience, flight.outcome).await.is_err() {
+                // Only a copier outlasts its cancellation, and then the caller must hear why the hold stays.
+                self.without_copier(self.store.hold(key).await?).await?;
+            }
         }
     }
 
@@ -87,9 +98,9 @@ impl Work {
                 let import = self
                     .files
                     .read_pieces(pieces, move |files, tar| files.import(&hold, &filled, tar, &reading.progress));
-                job.unless_cancelled(import).await?
+                job.unless_stalled(self.settings.stall, import).await
             }
-            None => self.files.blocking(move |files| files.export(&hold, &filled, &reading.progress)).await,
+            None => self.on_disk(job, move |files, progress| files.export(&hold, &filled, progress)).await,
         }
     }
 

@@ -3,10 +3,9 @@
 //! A file is read up to the length that it had when it was opened, so one that keeps growing cannot hold a save up.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::FileType;
 
 use super::{Directory, Miss, Save};
 use crate::content::{Content, Layout};
@@ -16,10 +15,6 @@ use crate::ingest::Ingest;
 use crate::stat_cache::{self, Fingerprint};
 use crate::tree::Kind;
 use crate::workers::lock;
-
-/// If the file has just been replaced by a pipe or a terminal, opening it must neither block nor have an effect.
-const READ: OFlags =
-    OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 impl Save<'_> {
     pub(super) fn file(&self, parent: &Directory, name: &OsStr, status: Status) -> Result<(Status, Kind), Miss> {
@@ -34,7 +29,7 @@ impl Save<'_> {
         }
 
         let miss = |errno| self.miss(parent, name, errno);
-        let file = File::from(rustix::fs::openat(&parent.fd, name, READ, Mode::empty()).map_err(miss)?);
+        let file = disk::open_file(&parent.fd, name).map_err(miss)?;
         let status = Status::of(&file).map_err(miss)?;
         if status.file_type != FileType::RegularFile {
             return Err(Miss::Replaced);

@@ -74,13 +74,15 @@ fn what_tar_writes_imports_as_the_snapshot_of_its_source() {
 }
 
 #[test]
-fn omissions_travel_only_when_asked_for() {
+fn a_directorys_archive_equals_its_save_and_a_snapshots_has_no_omissions() {
     as_ordinary_user(|| {
         let f = Fixture::new();
         set_mode(&f.write("dir/unreadable", "text"), 0);
         make_pipe(&f.path("pipe"));
+        f.write(&format!("dir/{}/file", "long".repeat(60)), &"odd length".repeat(999));
+        std::os::unix::fs::symlink("/dangling//link", f.path("link")).unwrap();
         let (saved, mut with, mut without) = (f.save(), Vec::new(), Vec::new());
-        f.repository.export_tar_with_omissions(saved.id, &mut with).unwrap();
+        belay_snapshot::Root::open(&f.work).unwrap().archive(&mut with).unwrap();
         f.repository.export_tar(saved.id, &mut without).unwrap();
 
         let imported = import(&f, &with[..]).unwrap();

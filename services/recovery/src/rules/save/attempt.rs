@@ -23,6 +23,8 @@ pub struct Ticket {
     pub run: RunId,
     pub workspace: WorkspaceId,
     pub goal: Goal,
+    /// The provider's retry-after has not passed.
+    pub spare_provider: bool,
     generation: u32,
     revision: u64,
 }
@@ -53,7 +55,15 @@ pub fn claim(state: &mut TaskState, moment: &mut Moment, lanes: &[Lane]) -> Opti
         SaveState::Exhausted { .. } | SaveState::Complete | SaveState::Owed | SaveState::Lost => return None,
     };
     save.advance(SaveState::Running { lease_until: moment.now + moment.settings.save_lease, takeovers });
-    Some(Ticket { run, workspace, goal: save.goal, generation: save.generation, revision: save.revision })
+    let spare_provider = moment.now < save.floor;
+    Some(Ticket {
+        run,
+        workspace,
+        goal: save.goal,
+        spare_provider,
+        generation: save.generation,
+        revision: save.revision,
+    })
 }
 
 /// Extends the lease, and says whether the ticket is still good.
@@ -123,7 +133,7 @@ fn after_failure(save: &mut Save, moment: &mut Moment, kind: FailureKind) -> Sav
         // Nothing comes after these, so they are tried until they work.
         Goal::Fallback | Goal::Capture | Goal::Release => doubled.min(settings.save_window).max(SHORTEST_ENDLESS_DELAY),
     };
-    let due = (now + delay.mul_f64(jitter)).max(save.floor);
+    let due = save.not_before_floor(now + delay.mul_f64(jitter));
 
     let window_ends = *save.first_failure_at.get_or_insert(now) + settings.save_window;
     if save.goal == Goal::Save && (save.attempts >= settings.save_attempts.get() || due > window_ends) {

@@ -44,7 +44,7 @@ pub struct Save {
     pub rearmed_at: Option<Time>,
     /// When the run and every worker that went unanswered have no lease left. No re-arm comes before.
     pub leases_end: Time,
-    /// The provider's retry-after. Nothing comes before.
+    /// The provider's retry-after. Nothing that calls it comes before.
     pub floor: Time,
     pub proof: Option<Proof>,
     /// The hold's count of evidence, and what that was when the latest attempt began.
@@ -169,16 +169,24 @@ impl Save {
         self.revision += 1;
     }
 
+    /// A fallback can do without the provider, and a release never calls it.
+    pub(super) fn not_before_floor(&self, time: Time) -> Time {
+        match self.goal {
+            Goal::Save | Goal::Capture => time.max(self.floor),
+            Goal::Fallback | Goal::Release => time,
+        }
+    }
+
     /// Begins a generation, due as soon as the provider allows.
     pub(super) fn restart(&mut self, goal: Goal, now: Time) {
         (self.goal, self.attempts, self.first_failure_at) = (goal, 0, None);
         self.generation += 1;
-        self.advance(SaveState::Scheduled { due: now.max(self.floor) });
+        self.advance(SaveState::Scheduled { due: self.not_before_floor(now) });
     }
 
     /// The one transition behind Retry, `RecoverWorkspace` and `RetryExport`. Says whether it changed anything.
     pub(super) fn hurry(&mut self, now: Time) -> bool {
-        let soonest = now.max(self.floor);
+        let soonest = self.not_before_floor(now);
         match self.state {
             SaveState::Scheduled { due } | SaveState::AwaitingEvidence { due } if due > soonest => {
                 self.advance(SaveState::Scheduled { due: soonest });

@@ -52,7 +52,9 @@ pub fn follow(state: &mut TaskState, moment: &mut Moment, news: &HoldNews) {
 fn bring_forward(save: &mut Save, now: Time) {
     match save.state {
         SaveState::AwaitingEvidence { .. } => _ = save.hurry(now),
-        SaveState::Exhausted { .. } if save.failed_by(FailureKind::Unproven) => {
+        SaveState::Exhausted { .. }
+            if save.failed_by(FailureKind::Unproven) || save.failed_by(FailureKind::Unanswered) =>
+        {
             save.advance(SaveState::Exhausted { due: rearm::soonest(save, now) });
         }
         _ => {}
@@ -71,7 +73,7 @@ fn settled(state: &mut TaskState, moment: &mut Moment, news: &HoldNews, settleme
         moment.record(EventKind::HoldSettled, run, format!("{:?}", settlement.outcome));
     }
     match &news.owed {
-        Some(owed) => still_owed(save, moment.now, owed, is_first),
+        Some(owed) => still_owed(save, moment.now, owed, news.evidence, is_first),
         None if loses_result => {
             let text = "the sandbox was destroyed before the files of its result were saved".into();
             save.failure = Some(Failure { kind: FailureKind::Refused, text });
@@ -97,7 +99,7 @@ fn settled(state: &mut TaskState, moment: &mut Moment, news: &HoldNews, settleme
     }
 }
 
-fn still_owed(save: &mut Save, now: Time, owed: &Owed, just_settled: bool) {
+fn still_owed(save: &mut Save, now: Time, owed: &Owed, evidence: u32, just_settled: bool) {
     // A release that was asked for meanwhile goes on.
     if just_settled && save.goal != Goal::Release {
         save.advance(SaveState::Owed);
@@ -105,7 +107,8 @@ fn still_owed(save: &mut Save, now: Time, owed: &Owed, just_settled: bool) {
     if save.state == SaveState::Owed {
         let kind = if save.failed_by(FailureKind::Refused) { FailureKind::Refused } else { FailureKind::Transient };
         save.failure = Some(Failure { kind, text: owed.why.clone() });
-        if owed.new_evidence {
+        // The feed may have told of evidence that this news is too old to know of.
+        if owed.new_evidence || save.evidence > evidence.max(save.evidence_tried) {
             save.hurry(now);
         }
     }
