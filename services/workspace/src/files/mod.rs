@@ -104,7 +104,7 @@ pub fn storage(error: belay_snapshot::Error) -> Refusal {
 fn upload(error: belay_snapshot::Error) -> Refusal {
     use belay_snapshot::Error::{InvalidArchive, InvalidPath, TruncatedArchive};
     match error {
-        TruncatedArchive { .. } | InvalidArchive { .. } | InvalidPath { .. } => {
+        TruncatedArchive | InvalidArchive { .. } | InvalidPath { .. } => {
             Reason::InvalidArgument.because(error.to_string())
         }
         _ => storage(error),
