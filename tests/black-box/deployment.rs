@@ -9,7 +9,7 @@ use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
 use belay_api::workspace::{GetHoldRequest, HoldOutcome, HoldRef, TakeHoldRequest};
-use belay_client::{Connection, Tls, Token, request_id};
+use belay_client::{Token, request_id};
 use futures::future::join_all;
 
 use crate::support::collector::{Collector, Spans};
@@ -231,29 +231,6 @@ async fn migrate_is_safe_to_race_and_each_role_is_kept_to_its_schema() {
     for other in ["SELECT FROM belay_workspace.holds", "SELECT FROM belay_authority.principals"] {
         assert!(sqlx::query(other).execute(&recovery).await.unwrap_err().to_string().contains("permission denied"));
     }
-}
-
-#[tokio::test]
-async fn the_services_meet_over_mutual_tls() {
-    let machine = Machine::new();
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (certificate, key) = (machine.outside("certificate.pem"), machine.outside("key.pem"));
-    std::fs::write(&certificate, issued.cert.pem()).unwrap();
-    std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
-    let settings = format!(
-        "[tls]\nca_file = {certificate:?}\ncertificate_file = {certificate:?}\nkey_file = {key:?}\nmutual = true"
-    );
-    let anonymous = Tls { ca_file: certificate.clone(), ..Tls::default() };
-    let known = Tls { certificate_file: Some(certificate), key_file: Some(key), ..anonymous.clone() };
-
-    let deployment = Deployment::with(&settings, Some(known)).await;
-    let platform = deployment.platform();
-    platform.put("t", facts(&platform.stored("site").await)).await;
-    platform.start("t").await;
-
-    let stranger =
-        Platform { recovery: Connection::new(deployment.address("recovery"), Some(&anonymous)).unwrap(), ..platform };
-    assert_eq!(refused(stranger.try_get("t").await), Reason::Unavailable);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! A command's connection to Belay: the deployment at `BELAY_ADDRESS`, or else the local stack, started on demand.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -36,6 +37,31 @@ fn parsed<T>(name: &str, parse: impl Fn(&str) -> Result<T, belay_client::Error>)
     value.map_err(|error| Usage(format!("{name}: {error}")))
 }
 
+/// The TLS files that the variables name.
+pub fn tls() -> Result<Option<Tls>, Usage> {
+    let file = |name| variable(name).map(PathBuf::from);
+    match (file("BELAY_CA_FILE"), file("BELAY_CERTIFICATE_FILE"), file("BELAY_KEY_FILE")) {
+        (None, None, None) => Ok(None),
+        (_, Some(_), None) => Err(Usage("BELAY_CERTIFICATE_FILE is set, so set BELAY_KEY_FILE too".into())),
+        (_, None, Some(_)) => Err(Usage("BELAY_KEY_FILE is set, so set BELAY_CERTIFICATE_FILE too".into())),
+        (None, Some(_), Some(_)) => Err(Usage("BELAY_CERTIFICATE_FILE is set, so set BELAY_CA_FILE too".into())),
+        (Some(ca_file), certificate_file, key_file) => {
+            Ok(Some(Tls { ca_file, certificate_file, key_file, mutual: false }))
+        }
+    }
+}
+
+/// What to try when a deployment cannot be reached. A server that wants a certificate may seem just to hang up.
+fn remote_fix() -> &'static str {
+    match tls() {
+        Ok(Some(Tls { certificate_file: None, .. })) => {
+            "check BELAY_ADDRESS and BELAY_CA_FILE; mutual TLS also needs BELAY_CERTIFICATE_FILE and BELAY_KEY_FILE"
+        }
+        Ok(Some(_)) => "check BELAY_ADDRESS, BELAY_CA_FILE and BELAY_CERTIFICATE_FILE",
+        Ok(None) | Err(_) => "check BELAY_ADDRESS",
+    }
+}
+
 impl Session {
     pub fn is_local() -> bool {
         variable("BELAY_ADDRESS").is_none()
@@ -45,14 +71,15 @@ impl Session {
         let Some(address) = parsed("BELAY_ADDRESS", str::parse::<Address>)? else {
             return Self::local(Home::open()?).await;
         };
-        let tls = variable("BELAY_CA_FILE").map(|file| Tls { ca_file: file.into(), ..Tls::default() });
+        let tls = tls()?;
+        let connect = |address| Connection::new(address, tls.as_ref()).map_err(|error| Usage(error.to_string()));
         let workspace = parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?.unwrap_or_else(|| address.clone());
         let person = parsed("BELAY_TOKEN", Token::new)?;
         let person = person.ok_or_else(|| Usage("BELAY_ADDRESS is set, so set BELAY_TOKEN too".into()))?;
         Ok(Self {
             local: None,
-            recovery: Connection::new(&address, tls.as_ref())?,
-            workspace: Connection::new(&workspace, tls.as_ref())?,
+            recovery: connect(&address)?,
+            workspace: connect(&workspace)?,
             platform: parsed("BELAY_PLATFORM_TOKEN", Token::new)?.unwrap_or_else(|| person.clone()),
             person,
             persists: || false,
@@ -148,7 +175,7 @@ impl Session {
         let cause = cause.unwrap_or_else(|| refusal.into());
         if outage.since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             if !(self.persists)() {
-                let fix = if self.local.is_some() { "run `belay doctor`" } else { "check BELAY_ADDRESS" };
+                let fix = if self.local.is_some() { "run `belay doctor`" } else { remote_fix() };
                 return Err(cause).context(format!("Belay cannot be reached ({fix})"));
             }
             if !std::mem::replace(&mut outage.said, true) {

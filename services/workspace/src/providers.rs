@@ -33,7 +33,7 @@ impl Providers {
             let connect = || {
                 anyhow::Ok(
                     Connection::new(&provider.address, provider.tls.as_ref())?
-                        .provider(&Token::read(&provider.token_file)?),
+                        .provider(&Token::follow(&provider.token_file)?),
                 )
             };
             Ok((name.clone(), connect().with_context(|| format!("cannot use the provider {name:?}"))?))

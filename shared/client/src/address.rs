@@ -10,9 +10,10 @@ use std::{fmt, io};
 use http::Uri;
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
+use tonic::transport::{Channel, Endpoint};
 
-use crate::{Error, read};
+use crate::connector::Connector;
+use crate::{Error, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Finds a peer that vanished without closing its socket, which a quiet stream would otherwise wait on for ever.
@@ -29,14 +30,13 @@ pub enum Address {
 impl Address {
     pub(crate) fn channel(&self, tls: Option<&Tls>) -> Result<Channel, Error> {
         match self {
-            Self::Tcp(uri) => {
-                let mut endpoint =
-                    Endpoint::from(uri.clone()).connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEP_ALIVE);
-                if uri.scheme_str() == Some("https") {
-                    endpoint = endpoint.tls_config(tls.map_or_else(|| Ok(ClientTlsConfig::new()), Tls::client)?)?;
-                }
-                Ok(endpoint.connect_lazy())
+            Self::Tcp(uri) if uri.scheme_str() == Some("https") => {
+                let connector = Connector::new(uri, tls.ok_or_else(|| Error::NoAuthority(self.clone()))?)?;
+                // Given an https endpoint, tonic would add a handshake of its own.
+                let endpoint = watched(Endpoint::from_static("http://localhost")).origin(uri.clone());
+                Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_: Uri| connector.clone().connect())))
             }
+            Self::Tcp(uri) => Ok(watched(uri.clone().into()).connect_lazy()),
             Self::Unix(path) => {
                 let path = path.clone();
                 let connector = tower::service_fn(move |_: Uri| {
@@ -47,6 +47,10 @@ impl Address {
             }
         }
     }
+}
+
+fn watched(endpoint: Endpoint) -> Endpoint {
+    endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEP_ALIVE)
 }
 
 impl FromStr for Address {
@@ -102,42 +106,5 @@ impl SocketPath {
     /// The name, which works only while `self` lives.
     pub fn name(&self) -> &Path {
         &self.name
-    }
-}
-
-/// The PEM files of one TLS identity. A service uses the same ones to serve and to call.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    /// The certificate authority that peers' certificates come from.
-    pub ca_file: PathBuf,
-    /// This side's certificate chain and private key. A server needs both; a client, only for mutual TLS.
-    pub certificate_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    /// Whether a server refuses callers that have no certificate.
-    #[serde(default)]
-    pub mutual: bool,
-}
-
-impl Tls {
-    fn identity(&self) -> Result<Option<Identity>, Error> {
-        let files = self.certificate_file.as_ref().zip(self.key_file.as_ref());
-        files.map(|(certificate, key)| Ok(Identity::from_pem(read(certificate)?, read(key)?))).transpose()
-    }
-
-    fn client(&self) -> Result<ClientTlsConfig, Error> {
-        let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(&self.ca_file)?));
-        Ok(match self.identity()? {
-            Some(identity) => config.identity(identity),
-            None => config,
-        })
-    }
-
-    /// The server's side, unless the certificate or key is not set.
-    pub fn server(&self) -> Result<Option<ServerTlsConfig>, Error> {
-        let authority = Certificate::from_pem(read(&self.ca_file)?);
-        Ok(self.identity()?.map(|identity| {
-            ServerTlsConfig::new().identity(identity).client_ca_root(authority).client_auth_optional(!self.mutual)
-        }))
     }
 }

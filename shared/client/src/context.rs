@@ -1,19 +1,14 @@
-//! What travels with every call: the token, the trace and the deadline.
+//! What travels with every call beside its token: the trace and the deadline.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tokio::time::Instant;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::{Request, Status};
+use tonic::Request;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
-
-use crate::Error;
 
 const TRACE_PARENT: &str = "traceparent";
 
@@ -21,33 +16,13 @@ tokio::task_local! {
     static DEADLINE: Instant;
 }
 
-/// A bearer token. It never prints.
-#[derive(Clone, Debug)]
-pub struct Token(AsciiMetadataValue);
-
-impl Token {
-    pub fn new(token: &str) -> Result<Self, Error> {
-        let token = token.trim_start_matches('\u{feff}').trim();
-        let mut header: AsciiMetadataValue = format!("Bearer {token}").parse().map_err(|_| Error::Token)?;
-        header.set_sensitive(true);
-        Ok(Self(header))
+/// Puts the current trace and deadline on a call.
+pub(crate) fn attach(request: &mut Request<()>) {
+    if let Some(parent) = current_trace().and_then(|parent| parent.parse().ok()) {
+        request.metadata_mut().insert(TRACE_PARENT, parent);
     }
-
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::new(&crate::read(path)?)
-    }
-}
-
-impl Interceptor for Token {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        if let Some(parent) = current_trace().and_then(|parent| parent.parse().ok()) {
-            request.metadata_mut().insert(TRACE_PARENT, parent);
-        }
-        if let Ok(left) = DEADLINE.try_with(|deadline| deadline.saturating_duration_since(Instant::now())) {
-            request.set_timeout(left);
-        }
-        Ok(request)
+    if let Ok(left) = DEADLINE.try_with(|deadline| deadline.saturating_duration_since(Instant::now())) {
+        request.set_timeout(left);
     }
 }
 

@@ -1,13 +1,15 @@
 //! Serves gRPC with health, reflection, a span for each call, and the caller's deadline passed downstream.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::task::{Context as TaskContext, Poll};
 use std::time::Duration;
 
 use anyhow::Context;
-use belay_client::{Address, SocketPath, Tls, adopt_trace, with_deadline};
+use axum::response::{IntoResponse, Response};
+use belay_client::{Address, ServerTls, SocketPath, adopt_trace, with_deadline};
 use futures::future::BoxFuture;
-use futures::{FutureExt, Stream};
+use futures::{FutureExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::Instant;
@@ -18,6 +20,8 @@ use tonic::service::RoutesBuilder;
 use tonic::transport::server::{Connected, TcpIncoming};
 use tonic_health::ServingStatus;
 use tracing::Instrument;
+
+use crate::accept;
 
 /// How long calls in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -55,11 +59,12 @@ impl Listener {
     }
 }
 
-/// The gRPC services of one process.
+/// The gRPC services of one process, and its plain HTTP routes.
 #[derive(Default)]
 pub struct Server {
     routes: RoutesBuilder,
     names: Vec<&'static str>,
+    http: axum::Router,
 }
 
 impl Server {
@@ -68,7 +73,7 @@ impl Server {
         S: tower::Service<
                 http::Request<tonic::body::Body>,
                 Response = http::Response<tonic::body::Body>,
-                Error = std::convert::Infallible,
+                Error = Infallible,
                 Future: Send + 'static,
             > + NamedService
             + Clone
@@ -80,8 +85,18 @@ impl Server {
         self.routes.add_service(service);
     }
 
+    /// Adds plain HTTP routes on the same port. The router's own fallback is not used.
+    pub fn add_http(&mut self, router: axum::Router) {
+        self.http = std::mem::take(&mut self.http).merge(router.reset_fallback());
+    }
+
     /// Serves on a listener until `shutdown`.
-    pub async fn serve(self, listener: Listener, tls: Option<&Tls>, shutdown: CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        listener: Listener,
+        tls: Option<ServerTls>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
         match listener {
             Listener::Tcp(tcp) => {
                 self.serve_connections(TcpIncoming::from(tcp).with_nodelay(Some(true)), tls, shutdown).await
@@ -92,9 +107,24 @@ impl Server {
 
     /// Serves a stream of connections until `shutdown`.
     pub async fn serve_connections<C>(
-        mut self,
+        self,
         connections: impl Stream<Item = std::io::Result<C>>,
-        tls: Option<&Tls>,
+        tls: Option<ServerTls>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()>
+    where
+        C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+    {
+        let connections = accept::accepted(connections);
+        match tls {
+            Some(tls) => self.serve_ready(accept::secured(connections, tls), shutdown).await,
+            None => self.serve_ready(connections, shutdown).await,
+        }
+    }
+
+    async fn serve_ready<C>(
+        mut self,
+        connections: impl Stream<Item = C>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()>
     where
@@ -109,15 +139,12 @@ impl Server {
         self.add(reflection);
         self.add(old_reflection);
 
-        let mut server = tonic::transport::Server::builder();
-        if let Some(tls) = tls {
-            let config = tls.server()?.context("tls needs certificate_file and key_file")?;
-            server = server.tls_config(config).context("the TLS files are not usable")?;
-        }
-        let serving = server
+        let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
+        let serving = tonic::transport::Server::builder()
+            .accept_http1(true)
             .layer(tower::layer::layer_fn(InContext))
-            .add_routes(self.routes.routes())
-            .serve_with_incoming_shutdown(connections, shutdown.cancelled());
+            .add_routes(routes.into())
+            .serve_with_incoming_shutdown(connections.map(Ok::<_, Infallible>), shutdown.cancelled());
         tokio::select! {
             result = serving => Ok(result?),
             () = shutdown.cancelled().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
@@ -132,6 +159,14 @@ impl Server {
         let builder =
             descriptors.into_iter().fold(builder, |builder, set| builder.register_encoded_file_descriptor_set(set));
         self.names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
+    }
+}
+
+/// gRPC's UNIMPLEMENTED is an HTTP 200, which any other caller would take for success.
+async fn unknown(headers: http::HeaderMap) -> Response {
+    match headers.get(http::header::CONTENT_TYPE) {
+        Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => tonic::Status::unimplemented("").into_http(),
+        _ => http::StatusCode::NOT_FOUND.into_response(),
     }
 }
 

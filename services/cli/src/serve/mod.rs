@@ -1,5 +1,6 @@
 //! Production: `belay serve`, and the two commands that come before it.
 
+mod cleartext;
 pub mod settings;
 
 use std::io::Write;
@@ -7,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use belay_authority::Bootstrapped;
-use belay_client::{Connection, Token};
+use belay_client::{Connection, Tls, Token};
 use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
 use belay_service::database::Schema;
@@ -18,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::settings::{Settings, required};
+use crate::Usage;
 use crate::args::{Config, Served, Service};
 use crate::output::show;
 use crate::stack::{self, Home};
@@ -49,9 +51,12 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     let (name, default_listen) = service.defaults();
     let (mut termination, shutdown) = (Termination::listen()?, CancellationToken::new());
     let telemetry = Telemetry::start(name, &settings.telemetry)?;
-    let tls = settings.tls.as_ref();
-    let (listener, address) =
-        Listener::bind(settings.listen.as_deref().unwrap_or(default_listen), tls.is_some()).await?;
+    let listen = settings.listen.as_deref().unwrap_or(default_listen);
+    let tls = settings.tls.as_ref().map(Tls::server).transpose().map_err(|error| Usage(error.to_string()))?;
+    if tls.is_none() {
+        cleartext::check(listen, settings.allow_cleartext)?;
+    }
+    let (listener, address) = Listener::bind(listen, tls.is_some()).await?;
 
     let mut server = Server::default();
     let recovery = start(service, &settings, &mut server, &shutdown).await?;
@@ -79,7 +84,7 @@ async fn start(
     let pool = async |of: Service| of.schema().open(required(&settings.database, "database.url")?).await;
     let connect = |address| Connection::new(address, settings.tls.as_ref());
     let authority = || anyhow::Ok(connect(required(&settings.peers.authority, "peers.authority")?)?);
-    let token = || anyhow::Ok(Token::read(required(&settings.token_file, "token_file")?)?);
+    let token = || anyhow::Ok(Token::follow(required(&settings.token_file, "token_file")?)?);
     match service {
         Served::Authority => {
             let pool = pool(Service::Authority).await?;

@@ -11,14 +11,16 @@ use serde::de::DeserializeOwned;
 use crate::{Usage, args};
 
 /// Variables that belong to the client commands or to a run, and so are not settings.
-const NOT_SETTINGS: [&str; 13] = [
+const NOT_SETTINGS: [&str; 15] = [
     "BELAY_ADDRESS",
     "BELAY_ATTEMPT",
     "BELAY_CA_FILE",
+    "BELAY_CERTIFICATE_FILE",
     "BELAY_CONFIG",
     "BELAY_CONTAINMENT",
     "BELAY_CONTEXT",
     "BELAY_HOME",
+    "BELAY_KEY_FILE",
     "BELAY_PLATFORM_TOKEN",
     "BELAY_POSTGRES_BIN",
     "BELAY_RUN",
@@ -32,6 +34,9 @@ const NOT_SETTINGS: [&str; 13] = [
 pub struct Settings {
     /// `IP:PORT` or `unix:PATH`.
     pub listen: Option<String>,
+    /// Whether to listen without TLS beyond loopback, where anyone on the path could read tokens.
+    #[serde(default)]
+    pub allow_cleartext: bool,
     /// The file with this service's own token.
     pub token_file: Option<PathBuf>,
     #[serde(default)]
