@@ -29,6 +29,8 @@ pub enum Address {
 
 impl Address {
     pub(crate) fn channel(&self, tls: Option<&Tls>) -> Result<Channel, Error> {
+        // Half a pair is a mistake even where this address does not use it.
+        tls.map(Tls::pair).transpose()?;
         match self {
             Self::Tcp(uri) if uri.scheme_str() == Some("https") => {
                 let connector = Connector::new(uri, tls.ok_or_else(|| Error::NoAuthority(self.clone()))?)?;

@@ -58,7 +58,7 @@ impl Tls {
         self.pair()?.map(|pair| Followed::open(pair, Duration::ZERO, parse_identity)).transpose()
     }
 
-    fn pair(&self) -> Result<Option<[&Path; 2]>, Error> {
+    pub(crate) fn pair(&self) -> Result<Option<[&Path; 2]>, Error> {
         match (&self.certificate_file, &self.key_file) {
             (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
             (None, None) => Ok(None),

@@ -165,7 +165,9 @@ impl Server {
 /// gRPC's UNIMPLEMENTED is an HTTP 200, which any other caller would take for success.
 async fn unknown(headers: http::HeaderMap) -> Response {
     match headers.get(http::header::CONTENT_TYPE) {
-        Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => tonic::Status::unimplemented("").into_http(),
+        Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => {
+            tonic::Status::unimplemented("no such service is served at this address").into_http()
+        }
         _ => http::StatusCode::NOT_FOUND.into_response(),
     }
 }
