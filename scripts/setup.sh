@@ -67,3 +67,26 @@ need_postgres() {
     done
     have initdb || system_install postgresql postgresql-server postgresql-server postgresql || conda_install postgresql
 }
+
+# The oldest that both oidc-provider and eslint support is 18.18.
+have_node() {
+    have node && have npm && printf '%s\n' v18.18.0 "$(node --version)" | sort --version-sort --check=quiet
+}
+
+need_node() {
+    have_node && return
+    # The cache goes first, since the system may have a node that is too old.
+    [ ! -x "$cache/tools/bin/node" ] || PATH=$cache/tools/bin:$PATH
+    have_node || { system_install npm npm npm-default npm && have_node; } && return
+    conda_install nodejs
+    PATH=$cache/tools/bin:$PATH
+}
+
+# Installs the tests' OIDC provider and its linter, unless this lock file is the one that was installed last.
+need_npm_packages() {
+    need_node
+    local lock=tests/oidc/package-lock.json installed=tests/oidc/node_modules/.installed-lock.json
+    [ -f "$installed" ] && [ "$(<"$lock")" = "$(<"$installed")" ] && return
+    npm --prefix tests/oidc ci --ignore-scripts --no-audit --no-fund
+    cp "$lock" "$installed"
+}
