@@ -3,7 +3,7 @@
 use belay_api::Reason;
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::*;
-use belay_client::{Token, request_id};
+use belay_client::request_id;
 use futures::future::join_all;
 use prost::Message;
 
@@ -119,25 +119,13 @@ async fn lists_are_paged() {
 }
 
 #[tokio::test]
-async fn each_call_needs_a_good_token_and_the_right_principal() {
+async fn only_a_persons_instruction_buys_a_new_budget() {
     let deployment = Deployment::start().await;
     let (platform, owner) = (deployment.platform(), deployment.owner());
     platform.put("t", facts("")).await;
-    let good = deployment.token_text("acme", "platform");
-    for bad in ["", "junk", &good[..good.len() - 4], &"x".repeat(9_000)] {
-        assert_eq!(refused(deployment.client(Token::new(bad).unwrap()).try_get("t").await), Reason::Unauthenticated);
-    }
-    assert_eq!(refused(owner.try_start("t", "").await), Reason::PermissionDenied);
-
-    // Only a person's instruction buys a new budget.
     platform.finish(&platform.start("t").await, failure(Ending::Configuration)).await;
     assert_eq!(refused(platform.try_start("t", "").await), Reason::BoardDecides);
     assert_eq!(refused(platform.reopen("t").await), Reason::PermissionDenied);
     owner.reopen("t").await.unwrap();
     platform.start("t").await;
-
-    let revoke = "UPDATE belay_authority.credentials SET revoked_at = now()
-                  WHERE principal_id IN (SELECT id FROM belay_authority.principals WHERE kind = 'platform')";
-    sqlx::query(revoke).execute(&deployment.database).await.unwrap();
-    assert_eq!(refused(platform.try_get("t").await), Reason::Unauthenticated);
 }

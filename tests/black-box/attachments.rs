@@ -194,7 +194,8 @@ async fn a_destroyed_sandbox_leaves_its_latest_checkpoint_which_a_workspace_may_
     assert_eq!(next.files().await, tree(&[]));
 
     let kind = Some(Kind::StoredName("resumed".into()));
-    let request = CreateWorkspaceRequest { request_id: request_id(), kind, start_from_checkpoint: Some(true) };
+    let request =
+        CreateWorkspaceRequest { privacy: None, request_id: request_id(), kind, start_from_checkpoint: Some(true) };
     let workspace =
         stage.platform.workspaces().create_workspace(request).await.unwrap().into_inner().workspace.unwrap();
     assert!(workspace.start_from_checkpoint);

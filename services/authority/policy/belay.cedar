@@ -1,68 +1,123 @@
-// Who may do what. Whatever no rule permits is denied.
-// A denied caller who may not read the resource is told that it does not exist.
+// Who may do what. Whatever no rule permits is denied, and a rule that forbids wins over any that permits.
+//
+// Three things hold whatever this file says:
+// - Nobody but Belay's own services reaches another company.
+// - An agent may do what comes under a grant only if its responsible person may too.
+// - Whoever is denied, and may not read the resource, is told that it does not exist.
 
 @id("anyone may ask who they are")
 permit (principal, action == Action::"who_am_i", resource);
 
+// What nobody may
+
+@id("what is private is only for its readers")
+forbid (principal, action, resource)
+when {
+  resource.private && action != Action::"report_run" && (principal is Person || principal is Agent) &&
+  !resource.readers.contains(principal.name)
+};
+
+@id("only the board retries and repairs")
+forbid (principal, action in Action::"board", resource)
+unless { principal is Person };
+
+@id("a scoped key reaches only its tasks")
+forbid (principal is Agent, action, resource)
+when { principal.key == "scoped" && resource.task != "" && !principal.tasks.contains(resource.task) };
+
 // People
 
-@id("task:read, for every member")
-permit (principal is Person, action in [Action::"read_task", Action::"list_tasks"], resource)
-when { principal.company == resource.company };
+@id("every member reads tasks, and sees who is in the company")
+permit (principal is Person, action in [Action::"task:read", Action::"list_principals"], resource);
 
-@id("task:mutate, for members except viewers")
+@id("every member but a viewer changes tasks")
+permit (principal is Person, action in [Action::"task:mutate", Action::"record_file_repair"], resource)
+when { principal.role != "viewer" };
+
+@id("owners and admins have every grant, and administer the company")
 permit (
   principal is Person,
   action in [
-    Action::"stop_run", Action::"reopen_task", Action::"add_attachment", Action::"retry_task",
-    Action::"recover_workspace"
+    Action::"runtime:manage", Action::"runtime:confirm_owner_stop", Action::"tools:manage_connections",
+    Action::"administer"
   ],
   resource
 )
-when { principal.company == resource.company && principal.role != "viewer" };
+when { ["owner", "admin"].contains(principal.role) };
 
-@id("any member but a viewer may record that files were recovered")
-permit (principal is Person, action == Action::"record_file_repair", resource)
-when { principal.company == resource.company && principal.role != "viewer" };
+@id("an operator was granted runtime:manage")
+permit (principal is Person, action in Action::"runtime:manage", resource)
+when { principal.grants.contains("runtime:manage") };
 
-@id("runtime:manage, for owners and admins")
-permit (
-  principal is Person,
-  action in [
-    Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"retry_export",
-    Action::"reconstruct_workspace", Action::"abandon_hold"
-  ],
-  resource
-)
-when { principal.company == resource.company && ["owner", "admin"].contains(principal.role) };
+@id("an operator was granted tools:manage_connections")
+permit (principal is Person, action in Action::"tools:manage_connections", resource)
+when { principal.grants.contains("tools:manage_connections") };
 
-@id("runtime:confirm_owner_stop and the company's settings, for owners and admins alone")
-permit (principal is Person, action in [Action::"confirm_owner_stop", Action::"put_company_settings"], resource)
-when { principal.company == resource.company && ["owner", "admin"].contains(principal.role) };
+@id("a person manages their own tokens, and asks about themselves")
+permit (principal is Person, action in [Action::"manage_tokens", Action::"check_others"], resource)
+when { resource.principal_kind == "person" && resource.principal_name == principal.name };
 
-// The platform
+@id("owners and instance admins make and change owners")
+permit (principal is Person, action == Action::"manage_owners", resource)
+when { principal.role == "owner" || principal.instance_admin };
 
-@id("a platform runs its own company's tasks")
+@id("instance admins manage the instance")
+permit (principal is Person, action == Action::"manage_instance", resource)
+when { principal.instance_admin };
+
+// Agents. That a run is live, and has writes to other tasks left, is checked by recovery in its transaction.
+
+@id("a run reports on itself")
+permit (principal is Agent, action == Action::"report_run", resource)
+when { principal.key == "run" && principal.run == resource.run };
+
+@id("a run reads its own task, and attaches files to it")
+permit (principal is Agent, action in [Action::"read_task", Action::"add_attachment"], resource)
+when { principal.key == "run" && principal.tasks.contains(resource.task) };
+
+@id("a company's agents read its tasks")
+permit (principal is Agent, action in Action::"task:read", resource)
+when { principal.trust != "unknown" };
+
+@id("an agent changes its own tasks")
+permit (principal is Agent, action in Action::"task:mutate", resource)
+when { principal.trust != "unknown" && resource.assignee == principal.name };
+
+@id("an agent of standard trust was granted task:manage_checkouts")
+permit (principal is Agent, action in Action::"task:mutate", resource)
+when { principal.trust == "standard" && principal.grants.contains("task:manage_checkouts") };
+
+// A company's services
+
+@id("a platform runs its company's tasks")
 permit (
   principal is Platform,
   action in [
-    Action::"read_task", Action::"list_tasks", Action::"put_task", Action::"start_run", Action::"report_run",
-    Action::"stop_run", Action::"claim_continuations", Action::"create_workspace", Action::"read_workspace",
-    Action::"export_snapshot", Action::"checkpoint_sandbox", Action::"add_attachment", Action::"put_company_settings"
+    Action::"task:read", Action::"put_task", Action::"start_run", Action::"report_run", Action::"stop_run",
+    Action::"claim_continuations", Action::"add_attachment", Action::"put_company_settings",
+    Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"set_workspace_privacy",
+    Action::"checkpoint_sandbox"
   ],
   resource
+);
+
+@id("a platform manages its company's agents")
+permit (
+  principal is Platform,
+  action in [Action::"list_principals", Action::"put_agent", Action::"remove_principal", Action::"manage_tokens"],
+  resource
 )
-when { principal.company == resource.company };
+when { action == Action::"list_principals" || resource.principal_kind == "agent" };
 
-// Runs and holds. That the run is live, or the epoch current, is checked by the service that knows, in its transaction.
+@id("a platform rotates its own token")
+permit (principal is Platform, action == Action::"manage_tokens", resource)
+when { resource.principal_name == principal.name };
 
-@id("a run reads its own task, and attaches files to it")
-permit (principal is Run, action in [Action::"read_task", Action::"add_attachment"], resource)
-when { principal.company == resource.company && principal.task == resource.task };
+@id("services ask about their callers")
+permit (principal, action == Action::"check_others", resource)
+when { principal is Platform || principal is Connector || principal is Service };
 
-@id("a run reports on itself")
-permit (principal is Run, action == Action::"report_run", resource)
-when { principal.company == resource.company && principal.run == resource.run };
+// Holds. That the epoch is current is checked by the workspace service in its transaction.
 
 @id("a hold prepares and checkpoints its own sandbox")
 permit (
@@ -70,14 +125,12 @@ permit (
   action in [Action::"prepare_sandbox", Action::"checkpoint_sandbox", Action::"read_workspace"],
   resource
 )
-when {
-  principal.company == resource.company && principal.workspace == resource.workspace && principal.run == resource.run
-};
+when { principal.workspace == resource.workspace && principal.run == resource.run };
 
 // Belay's own services
 
-@id("services ask for decisions")
-permit (principal is Service, action == Action::"check_token", resource);
+@id("Belay's services hear of lost rights")
+permit (principal is Service, action == Action::"watch_access", resource);
 
 @id("only recovery issues run tokens, and takes or settles holds")
 permit (

@@ -1,96 +1,115 @@
-//! From a token to a decision: check the signature, look the bearer up as they are now, and ask the policy.
+//! From a subject to decisions: look them up as they are now, ask the policy, and log the answers.
 
-use std::collections::HashMap;
-use std::sync::{PoisonError, RwLock};
+use std::sync::Arc;
 
-use belay_api::authority::{AuthenticateRequest, AuthenticateResponse, AuthorizeRequest, AuthorizeResponse, Decision};
-use belay_service::Result;
-use belay_service::guard::Authority;
-use jsonwebtoken::DecodingKey;
-use sqlx::PgPool;
-use uuid::Uuid;
+use belay_api::authority::subject::Who;
+use belay_api::authority::{
+    Answer, AuthenticateRequest, AuthenticateResponse, BatchAuthorizeRequest, BatchAuthorizeResponse, Decision,
+    Operation, Principal, Question, Rejection, Resource, Subject,
+};
+use belay_api::time::timestamp;
+use belay_api::{Reason, Refusal};
+use belay_service::guard::{Authority, LARGEST_BATCH};
+use belay_service::{CompanyId, Error, Result, input};
 
-use crate::identity::{Identity, Role};
+use crate::identify::{Identified, Identifier};
+use crate::identity::Identity;
+use crate::log::Log;
 use crate::policy::Policy;
-use crate::token::{self, Bearer, Rejection};
+use crate::store::Store;
+
+/// A batch yields after this many questions, so that it holds up no other call.
+const QUESTIONS_AT_ONCE: usize = 32;
 
 pub struct Decider {
-    pool: PgPool,
-    policy: Policy,
-    /// Published keys by id. An id is its key's hash, so an entry cannot go stale.
-    keys: RwLock<HashMap<String, DecodingKey>>,
+    pub identifier: Identifier,
+    pub policy: Policy,
+    pub store: Store,
+    pub log: Log,
 }
 
 impl Decider {
-    pub fn new(pool: PgPool, policy: Policy) -> Self {
-        Self { pool, policy, keys: RwLock::default() }
-    }
-
-    pub async fn knows_key(&self, id: &str) -> Result<bool> {
-        Ok(self.key(id).await?.is_some())
-    }
-
-    async fn key(&self, id: &str) -> Result<Option<DecodingKey>> {
-        if let Some(key) = self.keys.read().unwrap_or_else(PoisonError::into_inner).get(id) {
-            return Ok(Some(key.clone()));
-        }
-        let public: Option<Vec<u8>> = sqlx::query_scalar("SELECT public_key FROM signing_keys WHERE id = $1")
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?;
-        let key = public.map(|public| DecodingKey::from_ed_der(&public));
-        if let Some(key) = &key {
-            self.keys.write().unwrap_or_else(PoisonError::into_inner).insert(id.into(), key.clone());
-        }
-        Ok(key)
-    }
-
-    async fn identify(&self, token: &str) -> Result<Result<Identity, Rejection>> {
-        let key = match token::key_id(token) {
-            Ok(id) => self.key(&id).await?.ok_or(Rejection::NotOurs),
-            Err(rejection) => Err(rejection),
+    async fn identify(&self, subject: Option<Subject>) -> Result<Result<Identified, Rejection>> {
+        let subject = subject.unwrap_or_default();
+        let company: Option<CompanyId> = input::optional_uuid("subject.company_id", &subject.company_id)?;
+        let identified = match subject.who {
+            Some(Who::Token(token)) => self.identifier.identify(token.trim(), company, subject.fresh).await,
+            Some(Who::Name(name)) => {
+                let found = self.store.named(company.unwrap_or(CompanyId::INSTANCE), &name).await?;
+                let identity = found.ok_or_else(|| Refusal::not_found("principal", name))?;
+                Ok(Identified { identity: Arc::new(identity), expires: None })
+            }
+            None => return Err(input::invalid("subject", "be a token or a name").into()),
         };
-        Ok(match key.and_then(|key| token::verify(token, &key)) {
-            Ok(Bearer::Credential(credential)) => self.holder(credential).await?.ok_or(Rejection::Revoked),
-            Ok(Bearer::Run(run)) => Ok(Identity::Run(run)),
-            Ok(Bearer::Hold(hold)) => Ok(Identity::Hold(hold)),
-            Err(rejection) => Err(rejection),
-        })
+        match identified {
+            Err(Error::Refused(Refusal { reason, message, .. })) => {
+                Ok(Err(Rejection { reason: reason.into(), message }))
+            }
+            other => other.map(Ok),
+        }
     }
 
-    async fn holder(&self, credential: Uuid) -> Result<Option<Identity>> {
-        let row: Option<(Uuid, Option<Uuid>, String, Option<Role>)> = sqlx::query_as(
-            "SELECT p.id, p.company_id, p.name, p.role
-             FROM credentials c JOIN principals p ON p.id = c.principal_id
-             WHERE c.id = $1 AND c.revoked_at IS NULL",
-        )
-        .bind(credential)
-        .fetch_optional(&self.pool)
-        .await?;
-        // The table's constraints tie the kind to these two columns.
-        Ok(row.map(|(id, company, name, role)| match (company, role) {
-            (Some(company), Some(role)) => Identity::Person { id, company, name, role },
-            (Some(company), None) => Identity::Platform { id, company, name },
-            (None, _) => Identity::Service { id, name },
-        }))
+    /// A question by name is only a question, so it is not logged.
+    pub async fn decide(&self, asker: &str, request: BatchAuthorizeRequest) -> Result<BatchAuthorizeResponse> {
+        if request.questions.len() > LARGEST_BATCH {
+            return Err(input::invalid("questions", format!("be at most {LARGEST_BATCH}")).into());
+        }
+        let by_token = matches!(request.subject, Some(Subject { who: Some(Who::Token(_)), .. }));
+        let who = match self.identify(request.subject).await? {
+            Ok(identified) => identified.identity,
+            Err(rejection) => {
+                let answer = Answer { decision: Decision::Unauthenticated.into(), ..Answer::default() };
+                let answers = vec![answer; request.questions.len()];
+                return Ok(BatchAuthorizeResponse { answers, principal: None, rejection: Some(rejection) });
+            }
+        };
+        let (principal, mut answers) = (Principal::from(&*who), Vec::with_capacity(request.questions.len()));
+        for question in request.questions {
+            let (operation, resource) = parse(question, who.company())?;
+            let answer = self.policy.decide(&who, operation, &resource)?;
+            // What Belay's services are allowed was logged where it came in.
+            let routine = matches!(*who, Identity::Service(_)) && answer.decision() == Decision::Allowed;
+            if by_token && !request.filtering && !routine {
+                self.log.record(asker, (who.company(), &principal), operation, &resource, &answer);
+            }
+            answers.push(answer);
+            if answers.len() % QUESTIONS_AT_ONCE == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(BatchAuthorizeResponse { answers, principal: Some(principal), rejection: None })
     }
+}
+
+fn parse(question: Question, company: CompanyId) -> Result<(Operation, Resource), Refusal> {
+    let operation = question.operation();
+    if operation == Operation::Unspecified {
+        return Err(Reason::InvalidArgument.because("operation must be an Operation that this Belay knows"));
+    }
+    let mut resource = question.resource.unwrap_or_default();
+    resource.company_id =
+        input::optional_uuid("resource.company_id", &resource.company_id)?.unwrap_or(company).to_string();
+    let Resource { task_id, run_id, workspace_id, agent_id, principal_name, .. } = &resource;
+    for id in [task_id, run_id, workspace_id, agent_id, principal_name] {
+        input::optional_id("each id of a resource", id)?;
+    }
+    Ok((operation, resource))
 }
 
 #[tonic::async_trait]
 impl Authority for Decider {
     async fn authenticate(&self, request: AuthenticateRequest) -> Result<AuthenticateResponse> {
-        Ok(match self.identify(&request.token).await? {
-            Ok(identity) => AuthenticateResponse { principal: Some((&identity).into()), rejection: String::new() },
-            Err(rejection) => AuthenticateResponse { principal: None, rejection: rejection.message().into() },
+        Ok(match self.identify(request.subject).await? {
+            Ok(Identified { identity, expires }) => AuthenticateResponse {
+                principal: Some((&*identity).into()),
+                rejection: None,
+                expire_time: expires.map(timestamp),
+            },
+            Err(rejection) => AuthenticateResponse { rejection: Some(rejection), ..Default::default() },
         })
     }
 
-    async fn authorize(&self, request: AuthorizeRequest) -> Result<AuthorizeResponse> {
-        let operation = request.operation();
-        let (decision, detail) = match self.identify(&request.token).await? {
-            Ok(identity) => self.policy.decide(&identity, operation, &request.resource.unwrap_or_default())?,
-            Err(rejection) => (Decision::Unauthenticated, rejection.message().into()),
-        };
-        Ok(AuthorizeResponse { decision: decision.into(), detail })
+    async fn authorize(&self, request: BatchAuthorizeRequest) -> Result<BatchAuthorizeResponse> {
+        self.decide("authority", request).await
     }
 }

@@ -10,7 +10,8 @@ CREATE TABLE companies (
 CREATE TABLE tasks (
     company_id            uuid NOT NULL,
     id                    text NOT NULL,
-    position              bigint GENERATED ALWAYS AS IDENTITY,
+    -- A UUID that grows with time. A counter in page tokens would show one company how busy the others are.
+    position              uuid NOT NULL,
     version               bigint NOT NULL DEFAULT 0,
     title                 text NOT NULL DEFAULT '',
     status                text NOT NULL DEFAULT 'todo'
@@ -21,16 +22,22 @@ CREATE TABLE tasks (
     retry_continuations   integer,
     retry_delay_ms        bigint,
     time_limit_ms         bigint,
+    responsible_person    text,
+    parent_id             text,
+    private               boolean NOT NULL DEFAULT false,
+    grantees              text[] NOT NULL DEFAULT '{}',
     stopped               boolean NOT NULL DEFAULT false,
     latest_run_id         uuid,
     episode_used          integer,
     episode_allowed       integer,
     episode_repairs       integer,
     PRIMARY KEY (company_id, id),
+    FOREIGN KEY (company_id, parent_id) REFERENCES tasks,
     CONSTRAINT an_episode_is_whole CHECK (num_nulls(episode_used, episode_allowed, episode_repairs) IN (0, 3)),
     CONSTRAINT an_episode_keeps_its_budget CHECK (episode_used <= episode_allowed)
 );
 CREATE INDEX tasks_in_order ON tasks (company_id, position);
+CREATE INDEX tasks_by_parent ON tasks (company_id, parent_id) WHERE parent_id IS NOT NULL;
 
 CREATE TABLE continuations (
     company_id           uuid NOT NULL,
@@ -97,6 +104,8 @@ CREATE TABLE runs (
     holding         boolean NOT NULL,
     -- While it is live or owes a save. Only these runs are loaded, so history costs nothing.
     unsettled       boolean NOT NULL,
+    -- What its token has written to other tasks.
+    other_writes    integer NOT NULL DEFAULT 0 CHECK (other_writes <= 20),
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, task_id) REFERENCES tasks,
     FOREIGN KEY (company_id, continuation_id) REFERENCES continuations,

@@ -15,6 +15,8 @@ CREATE TABLE workspaces (
     -- The filesystem that the directory was on when it last had files.
     device     bigint,
     start_from_checkpoint boolean NOT NULL DEFAULT false,
+    private    boolean NOT NULL DEFAULT false,
+    readers    text[] NOT NULL DEFAULT '{}',
     created_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, id),
     UNIQUE (company_id, name),

@@ -38,7 +38,9 @@ impl Reason {
     pub fn code(self) -> Code {
         match self {
             Self::Unauthenticated => Code::Unauthenticated,
-            Self::PermissionDenied => Code::PermissionDenied,
+            Self::PermissionDenied | Self::AllowanceSpent => Code::PermissionDenied,
+            Self::RateLimited => Code::ResourceExhausted,
+            Self::NameTaken => Code::AlreadyExists,
             Self::NotFound => Code::NotFound,
             Self::InvalidArgument | Self::RequestIdReused => Code::InvalidArgument,
             Self::VersionConflict | Self::StartUndone => Code::Aborted,
@@ -69,7 +71,10 @@ impl Reason {
             | Self::WorkerLive
             | Self::SandboxRetained
             | Self::AttachmentUnreadable
-            | Self::LossUnacknowledged => Code::FailedPrecondition,
+            | Self::LossUnacknowledged
+            | Self::LastOwner
+            | Self::NotGrantable
+            | Self::KeyInUse => Code::FailedPrecondition,
         }
     }
 }

@@ -6,13 +6,8 @@ use tonic::Status;
 
 use crate::Result;
 
-/// The reply of a streaming call.
+/// The reply of a streaming call. A [`Watch`](crate::guard::Watch) makes one.
 pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
-
-/// Makes a stream the reply of a call.
-pub fn replies<T>(stream: impl Stream<Item = Result<T>> + Send + 'static) -> Replies<T> {
-    stream.map_err(Status::from).boxed()
-}
 
 /// The first message of a call that streams its request, and all of its messages, the first included.
 pub async fn peek<T: Clone + Default + Send + 'static>(
@@ -23,7 +18,6 @@ pub async fn peek<T: Clone + Default + Send + 'static>(
 }
 
 /// Implements each RPC as the inherent method of the same name, which gets the authenticated caller and the message.
-/// The type needs a field `guard`.
 #[macro_export]
 macro_rules! handlers {
     (impl $service:ident for $api:ident {
@@ -35,7 +29,7 @@ macro_rules! handlers {
             $(type $stream = $crate::Replies<$item>;)*
 
             $(async fn $method(&self, request: tonic::Request<$request>) -> Result<tonic::Response<$reply>, tonic::Status> {
-                let (caller, request) = self.guard.caller(request).await?;
+                let (caller, request) = $crate::guard::Caller::of(request)?;
                 Ok(tonic::Response::new($api::$method(self, caller, request).await?))
             })+
         }

@@ -1,5 +1,6 @@
 //! The limits on what callers send. PostgreSQL refuses NUL, so it is an error in an id and replaced in free text.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,6 +10,8 @@ use uuid::Uuid;
 
 pub const ID_BYTES: usize = 255;
 pub const NOTE_CHARACTERS: usize = 12_000;
+const TOKEN_BYTES: usize = 8 * 1024;
+const MOST_NAMES: usize = 100;
 const DEFAULT_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1_000;
 
@@ -31,6 +34,24 @@ pub fn optional_id(field: &str, value: &str) -> Result<Option<String>, Refusal> 
         return Err(invalid(field, "not contain NUL"));
     }
     Ok((!value.is_empty()).then(|| value.to_owned()))
+}
+
+/// A set of ids or names, in order.
+pub fn ids(field: &str, values: &[String]) -> Result<Vec<String>, Refusal> {
+    if values.len() > MOST_NAMES {
+        return Err(invalid(field, format!("have at most {MOST_NAMES} entries")));
+    }
+    let ids: BTreeSet<_> =
+        values.iter().map(|value| id(&format!("each of {field}"), value)).collect::<Result<_, _>>()?;
+    Ok(ids.into_iter().collect())
+}
+
+/// Refuses a token that is too long to be one, before any work is spent on it.
+pub fn token(token: &str) -> Result<(), Refusal> {
+    if token.len() > TOKEN_BYTES {
+        return Err(Reason::Unauthenticated.because(format!("the token is longer than {TOKEN_BYTES} bytes")));
+    }
+    Ok(())
 }
 
 pub fn uuid<T: From<Uuid>>(field: &str, value: &str) -> Result<T, Refusal> {
@@ -67,8 +88,10 @@ pub struct Page<K> {
 
 impl<K: FromStr + Display> Page<K> {
     pub fn new(size: u32, token: &str) -> Result<Self, Refusal> {
-        let after = (!token.is_empty()).then(|| token.parse()).transpose();
-        let after = after.map_err(|_| invalid("page_token", "be a next_page_token of the same list"))?;
+        let after = (!token.is_empty()).then(|| token.parse().ok().filter(|_| !token.contains('\0')));
+        let after =
+            after.map(|after| after.ok_or_else(|| invalid("page_token", "be a next_page_token of the same list")));
+        let after = after.transpose()?;
         let size = if size == 0 { DEFAULT_PAGE } else { size.min(LARGEST_PAGE) };
         Ok(Self { after, size: size as usize })
     }

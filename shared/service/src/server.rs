@@ -23,6 +23,8 @@ use tracing::Instrument;
 
 use crate::accept;
 
+/// Far above the longest token, so that an oversized one gets a refusal that says so, and not a reset.
+const HEADER_BYTES: u32 = 128 * 1024;
 /// How long calls in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(5);
 
@@ -142,6 +144,7 @@ impl Server {
         let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
         let serving = tonic::transport::Server::builder()
             .accept_http1(true)
+            .http2_max_header_list_size(HEADER_BYTES)
             .layer(tower::layer::layer_fn(InContext))
             .add_routes(routes.into())
             .serve_with_incoming_shutdown(connections.map(Ok::<_, Infallible>), shutdown.cancelled());

@@ -10,9 +10,11 @@ use std::time::Duration;
 use anyhow::Context;
 use belay_api::{Reason, Refusal};
 use belay_client::Backoff;
+use futures::{Stream, StreamExt};
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{PgConnection, PgPool};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
+use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Outages, Result};
@@ -20,6 +22,8 @@ use crate::{Outages, Result};
 /// The default for the longest that anything sleeps, since a proxy can leave a listener deaf.
 pub const LOOK: Duration = Duration::from_secs(300);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How far behind whoever overhears may fall before they miss a topic.
+const BACKLOG: usize = 256;
 /// The topic that wakes every sleeper.
 const EVERYONE: &str = "";
 
@@ -37,6 +41,7 @@ pub async fn send(transaction: &mut PgConnection, topics: &[String]) -> Result<(
 /// One replica's listener and sleepers.
 pub struct Wakes {
     topics: Mutex<HashMap<String, watch::Sender<()>>>,
+    all: broadcast::Sender<String>,
     look: Duration,
     shutdown: CancellationToken,
 }
@@ -50,7 +55,8 @@ impl Wakes {
         outages: Outages,
         shutdown: CancellationToken,
     ) -> Arc<Self> {
-        let wakes = Arc::new(Self { topics: Mutex::default(), look, shutdown: shutdown.clone() });
+        let all = broadcast::Sender::new(BACKLOG);
+        let wakes = Arc::new(Self { topics: Mutex::default(), all, look, shutdown: shutdown.clone() });
         let listener = wakes.clone();
         tokio::spawn(shutdown.run_until_cancelled_owned(async move {
             let mut backoff = Backoff::default();
@@ -98,12 +104,21 @@ impl Wakes {
 
     /// Wakes this replica's sleepers on a topic.
     pub fn wake(&self, topic: &str) {
+        // This fails only when nobody overhears.
+        let _ = self.all.send(topic.into());
         let topics = self.topics();
         if topic == EVERYONE {
             topics.values().for_each(|sleepers| sleepers.send_replace(()));
         } else if let Some(sleepers) = topics.get(topic) {
             sleepers.send_replace(());
         }
+    }
+
+    /// Every topic that is woken from now until shutdown. None stands for any: some may have been missed.
+    pub fn overhear(&self) -> impl Stream<Item = Option<String>> + Send + use<> {
+        let topics = BroadcastStream::new(self.all.subscribe());
+        let topics = topics.map(|topic| topic.ok().filter(|topic| topic != EVERYONE));
+        topics.take_until(self.shutdown.clone().cancelled_owned())
     }
 
     /// Subscribe before the first look at the tables, and no change after that look is missed.

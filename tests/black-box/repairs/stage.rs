@@ -118,8 +118,12 @@ impl Stage {
     }
 
     pub async fn ask(&self, repair: Repair, ask: &Ask) -> Result<Task, Status> {
+        self.ask_as(&self.owner, repair, ask).await
+    }
+
+    pub async fn ask_as(&self, caller: &Platform, repair: Repair, ask: &Ask) -> Result<Task, Status> {
         let Ask { request_id: chosen, target, text, affirmed, owner, version, attachments } = ask.clone();
-        let (request_id, target, mut api) = (chosen.unwrap_or_else(request_id), Some(target), self.owner.repairs());
+        let (request_id, target, mut api) = (chosen.unwrap_or_else(request_id), Some(target), caller.repairs());
         let task = match repair {
             Repair::Recover => {
                 api.recover_workspace(RecoverWorkspaceRequest { request_id, target }).await?.into_inner().task

@@ -70,7 +70,7 @@ impl Deployment {
         let mut command = belay();
         let url = self.relay.as_ref().map_or_else(|| self.postgres().url(role), |relay| relay.url(role));
         command.env("BELAY_CONFIG", self.path("belay.toml")).env("BELAY_DATABASE__URL", url);
-        command.env("BELAY_AUTHORITY__SIGNING_KEY_FILE", self.path("signing.key"));
+        command.env("BELAY_AUTHORITY__SECRET_FILE", self.path("authority.secret"));
         command
             .env("BELAY_WORKSPACE__DATA_DIR", self.path("data"))
             .env("BELAY_WORKSPACE__DIRECTORY_ROOTS", self.path("roots"));

@@ -193,10 +193,13 @@ impl Platform {
         self.try_get(task).await.unwrap()
     }
 
+    pub async fn watch(&self, task: &str) -> Result<Streaming<WatchTaskResponse>, Status> {
+        Ok(self.recovery().watch_task(WatchTaskRequest { task_id: task.into() }).await?.into_inner())
+    }
+
     /// Waits until the task is as `holds` wants it.
     pub async fn until(&self, task: &str, holds: impl Fn(&Task) -> bool) -> Task {
-        let mut changes =
-            self.recovery().watch_task(WatchTaskRequest { task_id: task.into() }).await.unwrap().into_inner();
+        let mut changes = self.watch(task).await.unwrap();
         let mut last = None;
         while let Ok(change) = tokio::time::timeout(HANG, changes.message()).await {
             let task = change.unwrap().unwrap().task.unwrap();
@@ -214,10 +217,20 @@ impl Platform {
     }
 }
 
-pub struct Claims(Streaming<ClaimContinuationsResponse>);
+pub struct Claims(pub Streaming<ClaimContinuationsResponse>);
 
 impl Claims {
     pub async fn next(&mut self) -> Continuation {
         in_time("a continuation", self.0.message()).await.unwrap().unwrap().continuation.unwrap()
+    }
+}
+
+/// Why a stream ends. What it sends until then is dropped.
+pub async fn ends<T>(stream: &mut Streaming<T>) -> Reason {
+    loop {
+        match in_time("a stream to end", stream.message()).await {
+            Ok(message) => assert!(message.is_some(), "the stream ended with no reason"),
+            Err(status) => return Refusal::from(status).reason,
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
-use belay_authority::Bootstrapped;
+use belay_authority::{Authority, Bootstrapped};
 use belay_client::{Connection, Tls, Token};
 use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
@@ -59,20 +59,30 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     let (listener, address) = Listener::bind(listen, tls.is_some()).await?;
 
     let mut server = Server::default();
-    let recovery = start(service, &settings, &mut server, &shutdown).await?;
+    let running = start(service, &settings, &mut server, &shutdown).await?;
     let serving = server.serve(listener, tls, shutdown.clone());
     show!("{name} is listening on {address}");
     let stopping = async {
         termination.received().await;
         shutdown.cancel();
-        match recovery {
+        match running.recovery {
             Some(recovery) => recovery.join().await,
             None => Ok(()),
         }
     };
     let served = tokio::try_join!(serving, stopping);
+    if let Some(authority) = running.authority {
+        authority.finish().await?;
+    }
     telemetry.finish().await;
     served.map(drop)
+}
+
+/// The services that have something to finish at shutdown.
+#[derive(Default)]
+struct Running {
+    authority: Option<Authority>,
+    recovery: Option<Recovery>,
 }
 
 async fn start(
@@ -80,7 +90,8 @@ async fn start(
     settings: &Settings,
     server: &mut Server,
     shutdown: &CancellationToken,
-) -> anyhow::Result<Option<Recovery>> {
+) -> anyhow::Result<Running> {
+    let (mut running, limits) = (Running::default(), settings.limits);
     let pool = async |of: Service| of.schema().open(required(&settings.database, "database.url")?).await;
     let connect = |address| Connection::new(address, settings.tls.as_ref());
     let authority = || anyhow::Ok(connect(required(&settings.peers.authority, "peers.authority")?)?);
@@ -88,26 +99,33 @@ async fn start(
     match service {
         Served::Authority => {
             let pool = pool(Service::Authority).await?;
-            belay_authority::start(required(&settings.authority, "authority.signing_key_file")?, pool, server).await?;
+            let own = required(&settings.authority, "authority.secret_file")?;
+            running.authority = Some(Authority::start(own, limits, pool, server, shutdown).await?);
         }
         Served::Workspace => {
             let pool = pool(Service::Workspace).await?;
-            belay_workspace::start(&settings.workspace, pool, authority()?.authority(&token()?), server, shutdown)
-                .await?;
+            belay_workspace::start(
+                &settings.workspace,
+                limits,
+                pool,
+                authority()?.authority(&token()?),
+                server,
+                shutdown,
+            )
+            .await?;
         }
         Served::Recovery => {
             let pool = pool(Service::Recovery).await?;
             let workspace = settings.peers.workspace.as_ref().map(connect).transpose()?;
             let peers = Peers { authority: authority()?, workspace, token: token()? };
-            return Ok(Some(
-                Recovery::start(settings.recovery.clone(), pool, peers, Replicas::Any, server, shutdown).await?,
-            ));
+            let own = settings.recovery.clone();
+            running.recovery = Some(Recovery::start(own, limits, pool, peers, Replicas::Any, server, shutdown).await?);
         }
         Served::Provider => {
             Provider::open(required(&settings.provider, "provider.data_dir")?)?.add_to(server);
         }
     }
-    Ok(None)
+    Ok(running)
 }
 
 pub async fn migrate(only: Option<Service>, config: &Config) -> anyhow::Result<()> {
@@ -128,7 +146,7 @@ pub async fn migrate(only: Option<Service>, config: &Config) -> anyhow::Result<(
 
 pub async fn bootstrap(company: &str, tokens_dir: &Path, config: &Config) -> anyhow::Result<()> {
     let settings = Settings::read(config)?;
-    let authority = required(&settings.authority, "authority.signing_key_file")?;
+    let authority = required(&settings.authority, "authority.secret_file")?;
     let pool = belay_authority::SCHEMA.open(required(&settings.database, "database.url")?).await?;
     std::fs::create_dir_all(tokens_dir).with_context(|| format!("cannot create {tokens_dir:?}"))?;
     let bootstrapped = belay_authority::bootstrap(authority, &pool, company).await?;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use belay_client::{Address, Tls};
+use belay_service::guard::Limits;
 use belay_service::{database, telemetry};
 use config::builder::DefaultState;
 use config::{Config, ConfigBuilder, Environment, File, FileFormat, Source};
@@ -45,6 +46,8 @@ pub struct Settings {
     pub tls: Option<Tls>,
     #[serde(default)]
     pub telemetry: telemetry::Settings,
+    #[serde(default)]
+    pub limits: Limits,
     pub authority: Option<belay_authority::Settings>,
     #[serde(default)]
     pub recovery: belay_recovery::Settings,

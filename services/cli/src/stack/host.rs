@@ -4,9 +4,11 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use belay_authority::Authority;
 use belay_client::Connection;
 use belay_recovery::{Peers, Recovery, Replicas};
 use belay_service::database::{self, Schema};
+use belay_service::guard::Limits;
 use belay_service::server::{Listener, Server};
 use belay_service::telemetry::Telemetry;
 use tokio::task::JoinHandle;
@@ -21,6 +23,7 @@ const COMPANY: &str = "local";
 
 pub struct Stack {
     postgres: belay_postgres::Server,
+    authority: Authority,
     recovery: Recovery,
     server: JoinHandle<anyhow::Result<()>>,
     clients: Clients,
@@ -51,21 +54,24 @@ impl Stack {
 
         let keys = home.join("keys");
         std::fs::create_dir_all(&keys).with_context(|| format!("cannot create {keys:?}"))?;
-        let authority = belay_authority::Settings { signing_key_file: keys.join("signing.key") };
+        let authority = belay_authority::Settings::new(keys.join("authority.secret"));
         write_tokens(&keys, &belay_authority::bootstrap(&authority, &authority_pool, COMPANY).await?)?;
 
         let (stop_recovery, stop_the_rest) = (CancellationToken::new(), CancellationToken::new());
         let (mut server, own) = (Server::default(), Connection::new(&home.address(), None)?);
-        belay_authority::start(&authority, authority_pool, &mut server).await?;
-        let as_workspace = own.authority(&home.token("workspace")?);
-        belay_workspace::start(&settings.workspace, workspace_pool, as_workspace, &mut server, &stop_the_rest).await?;
-
-        // Recovery's worker calls the others at once. Its connection waits in the backlog until the server runs.
+        // The services call each other at once. Their connection waits in the backlog until the server runs.
         let listener =
             Listener::bind_unix(&home.socket()).with_context(|| format!("cannot listen on {:?}", home.socket()))?;
+        let limits = Limits::default();
+        let authority = Authority::start(&authority, limits, authority_pool, &mut server, &stop_the_rest).await?;
+        let as_workspace = own.authority(&home.token("workspace")?);
+        belay_workspace::start(&settings.workspace, limits, workspace_pool, as_workspace, &mut server, &stop_the_rest)
+            .await?;
+
         let peers = Peers { authority: own.clone(), workspace: Some(own), token: home.token("recovery")? };
         let recovery = Recovery::start(
             settings.recovery,
+            limits,
             recovery_pool,
             peers,
             Replicas::OnlyThisOne,
@@ -80,6 +86,7 @@ impl Stack {
         let idle_exit = settings.idle_exit;
         Ok(Self {
             postgres,
+            authority,
             recovery,
             server,
             clients,
@@ -117,6 +124,7 @@ impl Stack {
         self.recovery.join().await?;
         self.stop_the_rest.cancel();
         self.server.await??;
+        self.authority.finish().await?;
         self.telemetry.finish().await;
         self.postgres.stop().await?;
         // File work may still be running, so only the end of the process may free the lock.

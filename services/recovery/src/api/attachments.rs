@@ -1,10 +1,11 @@
 //! Attachments live in the workspace service, but reading one is a right on its task, so the calls enter here.
 
 use std::future::ready;
+use std::sync::{Arc, OnceLock};
 
 use belay_api::recovery::*;
 use belay_api::workspace::{FetchAttachmentFilesRequest, FetchAttachmentsRequest, StoreAttachmentRequest};
-use belay_service::guard::{Caller, op};
+use belay_service::guard::{Caller, Permit, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Replies, Result, peek};
 use futures::stream::BoxStream;
@@ -12,15 +13,14 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use tonic::Streaming;
 
 use super::Api;
-use super::reads::read_as;
 use crate::store::Load;
 use crate::workspace::{Workspace, failed};
 
 impl Api {
-    async fn workspace_for_reader(&self, caller: &Caller, task: &str) -> Result<&Workspace> {
-        let permit = self.permit_task::<op::ReadTask>(caller, task).await?;
-        read_as(caller, self.store.open(&permit), Load::task(task)).await?;
-        Ok(self.workspace.open(&permit))
+    /// The workspace service, once the task is known to exist.
+    async fn workspace_for(&self, permit: &Permit<op::ReadTask>, task: &str) -> Result<&Workspace> {
+        self.store.open(permit).read(permit.actor().company, Load::task(task)).await?;
+        Ok(self.workspace.open(permit))
     }
 
     /// The attachment's id follows from the request id, so the workspace service's row is this call's receipt.
@@ -30,23 +30,33 @@ impl Api {
         requests: Streaming<AddAttachmentRequest>,
     ) -> Result<AddAttachmentResponse> {
         let (first, pieces) = peek(requests).await?;
-        let permit = self.permit_task::<op::AddAttachment>(&caller, &first.task_id).await?;
-        let state = read_as(&caller, self.store.open(&permit), Load::task(&first.task_id)).await?;
-        let actor = permit.actor()?;
+        let (permit, watch) = self.watch_permit::<op::AddAttachment>(&caller, &first.task_id).await?;
+        let (store, actor, load) = (self.store.open(&permit), permit.actor(), Load::task(&first.task_id));
+        let (state, receipt) =
+            (store.read(actor.company, load).await?, Receipt::new(&actor, &first.request_id, &first)?);
+        let mut holds = self.workspace.open(&permit).holds()?;
+        if actor.run.is_some() {
+            // A run pays before its upload, which no transaction may outlast. A repeat finds the receipt, and is free.
+            store.command(&actor, load, &receipt, |_, _| Ok(()), |_, ()| ()).await?;
+        }
         let head = StoreAttachmentRequest {
             company_id: actor.company.to_string(),
-            attachment_id: Receipt::new(&actor, &first.request_id, &first)?.derived_id().to_string(),
+            attachment_id: receipt.derived_id().to_string(),
             workspace_id: state.task.facts.workspace.map(|id| id.to_string()).unwrap_or_default(),
             task_id: first.task_id,
             tar: Vec::new(),
         };
         // A stream that breaks ends early, and an archive with no end marker is refused.
-        let pieces = pieces
-            .filter_map(|piece| ready(piece.ok()))
+        let broken = Arc::new(OnceLock::new());
+        let cause = broken.clone();
+        let pieces = watch
+            .uploads(pieces)
+            .filter_map(move |piece| ready(piece.map_err(|refusal| cause.set(refusal)).ok()))
             .map(|piece| StoreAttachmentRequest { tar: piece.tar, ..Default::default() });
         let upload: BoxStream<'static, _> = futures::stream::iter([head]).chain(pieces).boxed();
-        let reply = self.workspace.open(&permit).holds()?.store_attachment(upload).boxed().await;
-        Ok(AddAttachmentResponse { attachment: reply.map_err(failed)?.into_inner().attachment })
+        let reply = holds.store_attachment(upload).boxed().await;
+        let reply = reply.map_err(|status| broken.get().cloned().map_or_else(|| failed(status), Into::into))?;
+        Ok(AddAttachmentResponse { attachment: reply.into_inner().attachment })
     }
 
     pub(super) async fn list_attachments(
@@ -55,7 +65,8 @@ impl Api {
         request: ListAttachmentsRequest,
     ) -> Result<ListAttachmentsResponse> {
         let ListAttachmentsRequest { task_id, page_size, page_token } = request;
-        let Ok(mut holds) = self.workspace_for_reader(&caller, &task_id).await?.holds() else {
+        let permit = self.permit_task(&caller, &task_id).await?;
+        let Ok(mut holds) = self.workspace_for(&permit, &task_id).await?.holds() else {
             return Ok(ListAttachmentsResponse::default());
         };
         let request =
@@ -70,12 +81,10 @@ impl Api {
         request: ReadAttachmentRequest,
     ) -> Result<Replies<ReadAttachmentResponse>> {
         let ReadAttachmentRequest { task_id, attachment_id } = request;
-        let mut holds = self.workspace_for_reader(&caller, &task_id).await?.holds()?;
+        let (permit, watch) = self.watch_permit(&caller, &task_id).await?;
+        let mut holds = self.workspace_for(&permit, &task_id).await?.holds()?;
         let request = FetchAttachmentFilesRequest { company_id: caller.company()?.to_string(), task_id, attachment_id };
         let pieces = holds.fetch_attachment_files(request).await.map_err(failed)?.into_inner();
-        Ok(pieces
-            .map_ok(|piece| ReadAttachmentResponse { tar: piece.tar })
-            .map_err(|status| failed(status).into())
-            .boxed())
+        Ok(watch.replies(pieces.map_ok(|piece| ReadAttachmentResponse { tar: piece.tar }).map_err(failed)))
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC handlers. Each checks its input, gets a permit, and hands one rule to the store.
 
+mod access;
 mod attachments;
 mod parse;
 mod reads;
@@ -14,9 +15,9 @@ use std::sync::Arc;
 use belay_api::recovery::recovery_service_server::RecoveryService;
 use belay_api::recovery::*;
 use belay_client::AuthorityClient;
-use belay_service::guard::{Caller, Guard, Guarded, Op, Permit, Target};
+use belay_service::guard::{Guard, Guarded};
 use belay_service::wake::Wakes;
-use belay_service::{Replies, Result, RunId, handlers, input};
+use belay_service::{Replies, handlers};
 
 use crate::store::{Facts, Store};
 use crate::workspace::Workspace;
@@ -29,21 +30,6 @@ pub struct Api {
     pub workspace: Guarded<Workspace>,
     pub authority: Guarded<AuthorityClient>,
     pub wakes: Arc<Wakes>,
-}
-
-impl Api {
-    async fn permit_task<O: Op>(&self, caller: &Caller, task_id: &str) -> Result<Permit<O>> {
-        let task = input::id("task_id", task_id)?;
-        self.guard.permit(caller, &Target::company(caller.company()?).task(&task)).await
-    }
-
-    /// A permit for a run, with the run's id and its task's.
-    async fn permit_run<O: Op>(&self, caller: &Caller, run_id: &str) -> Result<(Permit<O>, RunId, String)> {
-        let (company, run) = (caller.company()?, input::uuid("run_id", run_id)?);
-        let task = self.facts.task_of(company, run).await?;
-        let permit = self.guard.permit(caller, &Target::company(company).task(&task).run(run)).await?;
-        Ok((permit, run, task))
-    }
 }
 
 handlers! {

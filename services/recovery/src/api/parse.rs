@@ -13,7 +13,19 @@ use crate::rules::ending::Report;
 use crate::rules::run::{Ending, NextStep};
 use crate::rules::task::{Change, RetryPolicy, Status};
 
-const FIELDS: [&str; 7] = ["title", "status", "agent_id", "workspace_id", "pool", "retry_policy", "time_limit"];
+const FIELDS: [&str; 11] = [
+    "title",
+    "status",
+    "agent_id",
+    "workspace_id",
+    "pool",
+    "retry_policy",
+    "time_limit",
+    "responsible_person",
+    "parent_id",
+    "private",
+    "grantees",
+];
 const MOST_CONTINUATIONS: u32 = 1_000;
 
 pub fn changes(request: &PutTaskRequest) -> Result<Vec<Change>, Refusal> {
@@ -48,6 +60,10 @@ fn change(facts: &TaskFacts, field: &str) -> Result<Change, Refusal> {
             })
         }
         "time_limit" => Change::TimeLimit(millis(field, facts.time_limit)?),
+        "responsible_person" => Change::ResponsiblePerson(input::optional_id(field, &facts.responsible_person)?),
+        "parent_id" => Change::Parent(input::optional_id(field, &facts.parent_id)?),
+        "private" => Change::Private(facts.private),
+        "grantees" => Change::Grantees(input::ids(field, &facts.grantees)?),
         _ => return Err(input::invalid("update_mask", format!("name only these fields: {}", FIELDS.join(", ")))),
     })
 }

@@ -5,7 +5,7 @@ use belay_api::Refusal;
 use belay_api::recovery::repair_service_server::RepairService;
 use belay_api::recovery::*;
 use belay_service::database::until_no_race;
-use belay_service::guard::{Actor, Caller, Op, op};
+use belay_service::guard::{Actor, Caller, Op, Permit, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Result, RunId, handlers, input};
 use prost::Name;
@@ -54,7 +54,7 @@ macro_rules! asked {
 impl Api {
     async fn retry_task(&self, caller: Caller, request: RetryTaskRequest) -> Result<RetryTaskResponse> {
         let permit = self.permit_task::<op::RetryTask>(&caller, &request.task_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let seen = input::optional_uuid("run_id", &request.run_id)?;
         let retry = store.command(
@@ -67,7 +67,8 @@ impl Api {
                 task: Some(View::new(state, &store.settings).task()),
             },
         );
-        retry.await
+        let reply = retry.await?;
+        Ok(RetryTaskResponse { task: self.shown(&caller, reply.task).await, ..reply })
     }
 
     async fn recover_workspace(
@@ -138,15 +139,25 @@ impl Api {
         Ok(AbandonHoldResponse { task: self.repair::<op::AbandonHold>(caller, asked!(request), parsed).await? })
     }
 
+    /// Repairs are rare and weighty, so the caller's rights are read anew.
     async fn repair<O: Op>(
         &self,
         caller: Caller,
         asked: Asked<impl Name>,
         parsed: Result<(Repair, String), Refusal>,
     ) -> Result<Option<Task>> {
+        let permit = self.permit_task::<O>(&caller.fresh(), &asked.target.task_id).await?;
+        Ok(self.shown(&caller, self.carry_out(permit, asked, parsed).await?).await)
+    }
+
+    async fn carry_out<O: Op>(
+        &self,
+        permit: Permit<O>,
+        asked: Asked<impl Name>,
+        parsed: Result<(Repair, String), Refusal>,
+    ) -> Result<Option<Task>> {
         let task = asked.target.task_id.as_str();
-        let permit = self.permit_task::<O>(&caller, task).await?;
-        let (store, workspace, actor) = (self.store.open(&permit), self.workspace.open(&permit), permit.actor()?);
+        let (store, workspace, actor) = (self.store.open(&permit), self.workspace.open(&permit), permit.actor());
         let (repair, mut note) = parsed?;
         let action = input::uuid("target.action_id", &asked.target.action_id)?;
         let target = Target { action, run: input::uuid("target.run_id", &asked.target.run_id)? };

@@ -7,7 +7,7 @@ use belay_api::recovery::*;
 use belay_api::time::duration;
 use belay_client::with_deadline;
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, Permit, op};
+use belay_service::guard::{Actor, Caller, Permit, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Result, input};
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ impl Api {
     /// The first step's receipt names the starting run, so a repeat of the request resumes a start that was cut short.
     pub(super) async fn start_run(&self, caller: Caller, request: StartRunRequest) -> Result<StartRunResponse> {
         let permit = self.permit_task::<op::StartRun>(&caller, &request.task_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let named = input::optional_uuid("continuation_id", &request.continuation_id)?;
         let begin = store.command(
@@ -60,7 +60,7 @@ impl Api {
         run: &Run,
         given: &[String],
     ) -> Result<StartRunResponse> {
-        let (store, actor) = (self.store.open(permit), permit.actor()?);
+        let (store, actor) = (self.store.open(permit), permit.actor());
         let id = input::uuid("run", &run.id)?;
         let hold = hold_ref(actor.company, &run.task_id, id, input::uuid("workspace", &run.workspace_id)?);
         let deadline = Instant::now() + store.settings.start_deadline;
@@ -100,7 +100,7 @@ impl Api {
     async fn add_tokens(&self, permit: &Permit<op::StartRun>, started: &mut Started) -> Result<()> {
         let run = started.run.clone().unwrap_or_default();
         let request = IssueRunTokensRequest {
-            company_id: permit.actor()?.company.to_string(),
+            company_id: permit.actor().company.to_string(),
             task_id: run.task_id,
             run_id: run.id,
             agent_id: run.agent_id,
@@ -115,13 +115,14 @@ impl Api {
 
     pub(super) async fn heartbeat(&self, caller: Caller, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
         let (permit, run, _) = self.permit_run::<op::ReportRun>(&caller, &request.run_id).await?;
-        let running = self.store.open(&permit).heartbeat(permit.actor()?.company, run).await?;
+        let running = self.store.open(&permit).heartbeat(permit.actor().company, run).await?;
         Ok(HeartbeatResponse { stop: !running })
     }
 
     pub(super) async fn finish_run(&self, caller: Caller, request: FinishRunRequest) -> Result<FinishRunResponse> {
         let (permit, run, task) = self.permit_run::<op::ReportRun>(&caller, &request.run_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        // The run need not be live: a late finish changes nothing, and is answered.
+        let (store, actor) = (self.store.open(&permit), Actor { run: None, ..permit.actor() });
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let report = parse::report(&request)?;
         let finish = store.command(

@@ -1,9 +1,9 @@
-//! `WatchTask` and `ClaimContinuations`. Each sleeps until a commit wakes it, and asks authority before every look.
+//! `WatchTask` and `ClaimContinuations`. Each sleeps until a commit wakes it.
 
 use async_stream::try_stream;
 use belay_api::recovery::*;
-use belay_service::guard::{Caller, Target, op};
-use belay_service::{Replies, Result, input, replies};
+use belay_service::guard::{Caller, op};
+use belay_service::{Replies, Result, input};
 use uuid::Uuid;
 
 use super::Api;
@@ -21,19 +21,20 @@ impl Api {
     ) -> Result<Replies<WatchTaskResponse>> {
         let id = input::id("task_id", &request.task_id)?;
         let mut changes = self.wakes.subscribe(topic::task(caller.company()?, &id));
-        let mut task = self.read_task(&caller, &id).await?;
-        let api = self.clone();
-        let tasks = try_stream! {
+        let (_, watch) = self.watch_permit::<op::ReadTask>(&caller, &id).await?;
+        // Each look has its own permit: the change that it finds may be the one that hid the task.
+        let (api, request) = (self.clone(), GetTaskRequest { task_id: id });
+        let mut task = self.get_task(caller.clone(), request.clone()).await?.task;
+        Ok(watch.replies(try_stream! {
             loop {
-                yield WatchTaskResponse { task: Some(task.clone()) };
+                yield WatchTaskResponse { task: task.clone() };
                 let sent = task.clone();
                 while task == sent {
                     changes.sleep(None).await?;
-                    task = api.read_task(&caller, &id).await?;
+                    task = api.get_task(caller.clone(), request.clone()).await?.task;
                 }
             }
-        };
-        Ok(replies(tasks))
+        }))
     }
 
     pub(super) async fn claim_continuations(
@@ -41,9 +42,12 @@ impl Api {
         caller: Caller,
         request: ClaimContinuationsRequest,
     ) -> Result<Replies<ClaimContinuationsResponse>> {
-        let (company, guard) = (caller.company()?, self.guard.clone());
-        let target = Target::company(company);
-        let permit = guard.permit::<op::ClaimContinuations>(&caller, &target).await?;
+        let (company, api) = (caller.company()?, self.clone());
+        let permit = move |caller| {
+            let api = api.clone();
+            async move { api.permit_company::<op::ClaimContinuations>(&caller).await }
+        };
+        let (permit, watch) = self.guard.watch(&caller, Vec::new(), permit).await?;
         let pool = input::optional_id("pool", &request.pool)?.unwrap_or_default();
         let mut offers = self.wakes.subscribe(topic::pool(company, &pool));
         let claimer =
@@ -61,10 +65,9 @@ impl Api {
                     }
                 }
                 offers.sleep(store.next_redelivery(claimer).await?).await?;
-                guard.permit::<op::ClaimContinuations>(&caller, &target).await?;
             }
         };
-        Ok(replies(deliveries))
+        Ok(watch.replies(deliveries))
     }
 }
 

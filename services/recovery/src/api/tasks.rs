@@ -1,12 +1,13 @@
 //! The calls that change tasks: `PutTask`, `PutCompanySettings`, `StopRun` and `ReopenTask`.
 
-use belay_api::Refusal;
 use belay_api::recovery::*;
+use belay_api::{Reason, Refusal};
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, Target, op};
+use belay_service::guard::{self, Caller, op};
 use belay_service::receipt::Receipt;
-use belay_service::{Result, input};
+use belay_service::{Error, Result, input};
 
+use super::access::without_ahead;
 use super::view::View;
 use super::{Api, parse};
 use crate::Settings;
@@ -16,8 +17,14 @@ use crate::store::Load;
 
 impl Api {
     pub(super) async fn put_task(&self, caller: Caller, request: PutTaskRequest) -> Result<PutTaskResponse> {
-        let permit = self.permit_task::<op::PutTask>(&caller, &request.task_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let permit = self.permit_task::<op::PutTask>(&caller, &request.task_id).await.map_err(|error| match error {
+            // The task need not exist, so that cannot be the reason given. Hidden and missing are still told alike.
+            Error::Refused(refusal) if refusal.reason == Reason::NotFound => {
+                guard::denied::<op::PutTask>(&caller, &Default::default()).into()
+            }
+            other => other,
+        })?;
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let changes = parse::changes(&request)?;
         let workspace = changes.iter().find_map(|change| if let Change::Workspace(id) = change { *id } else { None });
@@ -43,8 +50,8 @@ impl Api {
         caller: Caller,
         request: PutCompanySettingsRequest,
     ) -> Result<PutCompanySettingsResponse> {
-        let permit = self.guard.permit::<op::PutCompanySettings>(&caller, &Target::company(caller.company()?)).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let permit = self.permit_company::<op::PutCompanySettings>(&caller).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let settings = request.settings.unwrap_or_default();
         let give_up_after = parse::millis("settings.give_up_after", settings.give_up_after)?;
@@ -56,7 +63,7 @@ impl Api {
 
     pub(super) async fn stop_run(&self, caller: Caller, request: StopRunRequest) -> Result<StopRunResponse> {
         let permit = self.permit_task::<op::StopRun>(&caller, &request.task_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let (seen, reason) =
             (input::optional_uuid("run_id", &request.run_id)?, input::note("reason", &request.reason)?);
@@ -70,12 +77,12 @@ impl Api {
             },
             |state, ()| StopRunResponse { task: Some(View::new(state, &store.settings).task()) },
         );
-        stop.await
+        Ok(StopRunResponse { task: self.shown(&caller, stop.await?.task).await })
     }
 
     pub(super) async fn reopen_task(&self, caller: Caller, request: ReopenTaskRequest) -> Result<ReopenTaskResponse> {
         let permit = self.permit_task::<op::ReopenTask>(&caller, &request.task_id).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor()?);
+        let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let reopen = store.command(
             &actor,
@@ -87,7 +94,7 @@ impl Api {
             },
             |state, ()| ReopenTaskResponse { task: Some(View::new(state, &store.settings).task()) },
         );
-        reopen.await
+        Ok(ReopenTaskResponse { task: self.shown(&caller, reopen.await?.task).await })
     }
 }
 
@@ -95,6 +102,6 @@ impl Api {
 fn check_version(state: &TaskState, settings: &Settings, seen: Option<u64>) -> Result<(), Refusal> {
     state.task.check_version(seen).map_err(|conflict| match state.task.version {
         0 => conflict,
-        _ => conflict.with_detail(&View::new(state, settings).task()),
+        _ => conflict.with_detail(&without_ahead(View::new(state, settings).task())),
     })
 }

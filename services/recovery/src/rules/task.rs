@@ -44,6 +44,29 @@ pub struct Facts {
     pub retry: RetryPolicy,
     /// None takes the service's default, and zero lifts the limit.
     pub time_limit: Option<Duration>,
+    pub parent: Option<String>,
+    pub access: Access,
+}
+
+/// Who may read a private task, beside its agent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    pub private: bool,
+    pub responsible_person: Option<String>,
+    pub grantees: Vec<String>,
+}
+
+impl Facts {
+    fn readers(&self) -> impl Iterator<Item = &String> {
+        self.agent.iter().chain(&self.access.responsible_person).chain(&self.access.grantees)
+    }
+
+    /// Whether somebody may have lost a right over this task or a descendant.
+    pub fn narrows(&self, before: &Self) -> bool {
+        (self.access.private, &self.parent) != (before.access.private, &before.parent)
+            || (before.agent.is_some() && self.agent != before.agent)
+            || before.readers().any(|reader| self.readers().all(|still| still != reader))
+    }
 }
 
 /// What is absent takes the service's default.
@@ -72,6 +95,10 @@ pub enum Change {
     Pool(String),
     Retry(RetryPolicy),
     TimeLimit(Option<Duration>),
+    Parent(Option<String>),
+    Private(bool),
+    ResponsiblePerson(Option<String>),
+    Grantees(Vec<String>),
 }
 
 impl Task {
@@ -111,6 +138,10 @@ pub fn put(state: &mut TaskState, moment: &mut Moment, changes: &[Change]) {
             Change::Pool(pool) => facts.pool = pool,
             Change::Retry(retry) => facts.retry = retry,
             Change::TimeLimit(limit) => facts.time_limit = limit,
+            Change::Parent(parent) => facts.parent = parent,
+            Change::Private(private) => facts.access.private = private,
+            Change::ResponsiblePerson(person) => facts.access.responsible_person = person,
+            Change::Grantees(grantees) => facts.access.grantees = grantees,
         }
     }
     if *facts == before && state.task.version > 0 {

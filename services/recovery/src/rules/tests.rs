@@ -38,6 +38,8 @@ impl World {
             pool: "".into(),
             retry,
             time_limit: None,
+            parent: None,
+            access: Default::default(),
         };
         let task = Task { id: "t".into(), version: 1, facts, stopped: false, latest_run: None, episode: None };
         Self { state: TaskState::new(task), moment: Moment::new(Time::UNIX_EPOCH, Arc::default(), 1) }

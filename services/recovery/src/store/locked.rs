@@ -8,7 +8,7 @@ use belay_service::guard::Actor;
 use belay_service::{Result, database, wake};
 use sqlx::{PgConnection, PgTransaction};
 
-use super::{Load, actions, agenda, companies, continuations, lines, load_parts, runs, tasks, topic};
+use super::{Load, actions, agenda, companies, continuations, lines, load_parts, run_tokens, runs, tasks, topic, tree};
 use crate::Settings;
 use crate::rules::{Moment, TaskState, admission, due};
 
@@ -64,6 +64,9 @@ impl Locked {
     }
 
     pub async fn commit(mut self) -> Result<()> {
+        if let Some(run) = self.actor.run {
+            run_tokens::spend(&mut self.transaction, self.actor.company, run, &self.state.task.id).await?;
+        }
         self.write_state().await?;
         self.write_events().await?;
         let topics = self.write_agenda().await?;
@@ -75,6 +78,9 @@ impl Locked {
     async fn write_state(&mut self) -> Result<()> {
         let (before, state, company) = (&self.before, &self.state, self.actor.company);
         let task = &state.task;
+        if let Some(parent) = task.facts.parent.as_ref().filter(|_| task.facts.parent != before.task.facts.parent) {
+            tree::check_move(&mut self.transaction, company, &task.id, parent).await?;
+        }
         if *task != before.task {
             tasks::write(&mut self.transaction, company, task).await?;
         }
@@ -141,6 +147,9 @@ impl Locked {
         }
         if state != before {
             topics.push(topic::task(company, &state.task.id));
+        }
+        if before.task.version > 0 && state.task.facts.narrows(&before.task.facts) {
+            topics.push(topic::readers(company));
         }
         Ok(topics)
     }

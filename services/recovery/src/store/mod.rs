@@ -8,11 +8,14 @@ pub mod agenda;
 mod companies;
 mod continuations;
 pub mod delivery;
+mod facts;
 mod lines;
 mod locked;
+mod run_tokens;
 mod runs;
 mod saves;
 mod tasks;
+mod tree;
 
 use std::sync::Arc;
 
@@ -26,6 +29,7 @@ use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
 use uuid::Uuid;
 
+pub use self::facts::Facts;
 pub use self::locked::Locked;
 use crate::Settings;
 use crate::rules::action::Action;
@@ -39,6 +43,11 @@ pub mod topic {
 
     pub fn task(company: CompanyId, task: &str) -> String {
         format!("task {company} {task}")
+    }
+
+    /// Somebody may have lost a right over one of the company's tasks.
+    pub fn readers(company: CompanyId) -> String {
+        format!("readers {company}")
     }
 
     pub fn pool(company: CompanyId, pool: &str) -> String {
@@ -132,7 +141,7 @@ impl Store {
         Ok(state.ok_or_else(|| Refusal::not_found("task", load.task))?)
     }
 
-    pub async fn list_tasks(&self, company: CompanyId, page: &Page<i64>) -> Result<(Vec<TaskState>, String)> {
+    pub async fn list_tasks(&self, company: CompanyId, page: &Page<Uuid>) -> Result<(Vec<TaskState>, String)> {
         let mut snapshot = self.snapshot().await?;
         let (ids, next) = tasks::page(&mut snapshot, company, page).await?;
         let states = read_states(&mut snapshot, company, &ids, None).await?;
@@ -177,18 +186,6 @@ impl Store {
         let advance = sqlx::query("UPDATE feed_cursor SET cursor = $1 WHERE cursor < $1").bind(cursor.cast_signed());
         advance.execute(&self.pool).await?;
         Ok(())
-    }
-}
-
-/// The only reads that need no permit: the facts that authority needs in order to give one.
-#[derive(Clone)]
-pub struct Facts(pub PgPool);
-
-impl Facts {
-    pub async fn task_of(&self, company: CompanyId, run: RunId) -> Result<String> {
-        let task =
-            sqlx::query_scalar("SELECT task_id FROM runs WHERE company_id = $1 AND id = $2").bind(company).bind(run);
-        Ok(task.fetch_optional(&self.0).await?.ok_or_else(|| Refusal::not_found("run", run))?)
     }
 }
 

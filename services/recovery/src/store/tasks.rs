@@ -5,8 +5,9 @@ use std::time::Duration;
 use belay_service::input::Page;
 use belay_service::{CompanyId, Result, RunId, WorkspaceId};
 use sqlx::PgConnection;
+use uuid::Uuid;
 
-use crate::rules::task::{Episode, Facts, RetryPolicy, Status, Task};
+use crate::rules::task::{Access, Episode, Facts, RetryPolicy, Status, Task};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -20,6 +21,10 @@ struct Row {
     retry_continuations: Option<i32>,
     retry_delay_ms: Option<i64>,
     time_limit_ms: Option<i64>,
+    parent_id: Option<String>,
+    private: bool,
+    responsible_person: Option<String>,
+    grantees: Vec<String>,
     stopped: bool,
     latest_run_id: Option<RunId>,
     episode_used: Option<i32>,
@@ -45,6 +50,12 @@ impl From<Row> for Task {
                     delay: row.retry_delay_ms.map(duration),
                 },
                 time_limit: row.time_limit_ms.map(duration),
+                parent: row.parent_id,
+                access: Access {
+                    private: row.private,
+                    responsible_person: row.responsible_person,
+                    grantees: row.grantees,
+                },
             },
             stopped: row.stopped,
             latest_run: row.latest_run_id,
@@ -59,8 +70,8 @@ impl From<Row> for Task {
 
 /// Gives a task that may not exist a row to lock. It stays only if its transaction commits.
 pub async fn create_blank(transaction: &mut PgConnection, company: CompanyId, id: &str) -> Result<()> {
-    let insert = sqlx::query("INSERT INTO tasks (company_id, id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-    insert.bind(company).bind(id).execute(transaction).await?;
+    let insert = sqlx::query("INSERT INTO tasks (company_id, id, position) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+    insert.bind(company).bind(id).bind(Uuid::now_v7()).execute(transaction).await?;
     Ok(())
 }
 
@@ -79,13 +90,13 @@ pub async fn read(connection: &mut PgConnection, company: CompanyId, ids: &[Stri
 pub async fn page(
     connection: &mut PgConnection,
     company: CompanyId,
-    page: &Page<i64>,
+    page: &Page<Uuid>,
 ) -> Result<(Vec<String>, String)> {
-    let mut rows: Vec<(String, i64)> = sqlx::query_as(
+    let mut rows: Vec<(String, Uuid)> = sqlx::query_as(
         "SELECT id, position FROM tasks WHERE company_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
     )
     .bind(company)
-    .bind(page.after.unwrap_or(i64::MAX))
+    .bind(page.after.unwrap_or(Uuid::max()))
     .bind(page.limit())
     .fetch_all(connection)
     .await?;
@@ -99,7 +110,8 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     sqlx::query(
         "UPDATE tasks SET version = $3, title = $4, status = $5, agent_id = $6, workspace_id = $7, pool = $8,
            retry_continuations = $9, retry_delay_ms = $10, time_limit_ms = $11, stopped = $12, latest_run_id = $13,
-           episode_used = $14, episode_allowed = $15, episode_repairs = $16
+           episode_used = $14, episode_allowed = $15, episode_repairs = $16, parent_id = $17, private = $18,
+           responsible_person = $19, grantees = $20
          WHERE company_id = $1 AND id = $2",
     )
     .bind(company)
@@ -118,6 +130,10 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     .bind(task.episode.map(|episode| episode.used.cast_signed()))
     .bind(task.episode.map(|episode| episode.allowed.cast_signed()))
     .bind(task.episode.map(|episode| episode.repairs.cast_signed()))
+    .bind(&facts.parent)
+    .bind(facts.access.private)
+    .bind(&facts.access.responsible_person)
+    .bind(&facts.access.grantees)
     .execute(transaction)
     .await?;
     Ok(())

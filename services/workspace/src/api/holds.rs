@@ -7,9 +7,9 @@ use belay_api::workspace::hold_service_server::HoldService;
 use belay_api::workspace::save_hold_response::News;
 use belay_api::workspace::take_hold_response::Outcome;
 use belay_api::workspace::*;
-use belay_service::guard::{Caller, Permit, Target, op};
+use belay_service::guard::{Caller, Permit, Target, Watch, op};
 use belay_service::input::{self, Page};
-use belay_service::{CompanyId, Goal, Replies, Result, WorkspaceId, handlers, peek, replies};
+use belay_service::{CompanyId, Goal, Replies, Result, WorkspaceId, handlers, peek};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Streaming;
 
@@ -45,23 +45,27 @@ impl Api {
         hold: Option<HoldRef>,
     ) -> Result<(Permit<op::ManageHold>, store::HoldRef)> {
         let hold = wire::parse_hold_ref(hold)?;
-        let target = Target::company(hold.key.company).workspace(hold.workspace).run(hold.key.run);
-        Ok((self.guard.permit(caller, &target).await?, hold))
+        Ok((self.guard.permit(caller, &Target::company(hold.key.company)).await?, hold))
     }
 
-    async fn permit_fetch(
+    async fn permit_fetch(&self, caller: &Caller, company: &str) -> Result<(Permit<op::FetchAttachments>, CompanyId)> {
+        let company = input::uuid("company_id", company)?;
+        Ok((self.guard.permit(caller, &Target::company(company)).await?, company))
+    }
+
+    async fn watch_fetch(
         &self,
         caller: &Caller,
         company: &str,
-        task: &str,
-    ) -> Result<(Permit<op::FetchAttachments>, CompanyId)> {
-        let (company, task) = (input::uuid("company_id", company)?, input::id("task_id", task)?);
-        Ok((self.guard.permit(caller, &Target::company(company).task(&task)).await?, company))
+    ) -> Result<(Permit<op::FetchAttachments>, Watch, CompanyId)> {
+        let company = input::uuid("company_id", company)?;
+        let (permit, watch) = self.guard.watch_target(caller, Target::company(company)).await?;
+        Ok((permit, watch, company))
     }
 
     async fn take_hold(&self, caller: Caller, request: TakeHoldRequest) -> Result<TakeHoldResponse> {
         let (permit, hold) = self.permit_manage(&caller, request.hold).await?;
-        let outcome = match self.work.open(&permit).store.take(&permit.actor()?, &hold).await? {
+        let outcome = match self.work.open(&permit).store.take(&permit.actor(), &hold).await? {
             Taken::Epoch(epoch) => Outcome::Epoch(epoch),
             Taken::Held(workspace) => Outcome::HeldWorkspaceId(workspace.to_string()),
         };
@@ -69,11 +73,13 @@ impl Api {
     }
 
     async fn save_hold(&self, caller: Caller, request: SaveHoldRequest) -> Result<Replies<SaveHoldResponse>> {
-        let (permit, hold) = self.permit_manage(&caller, request.hold).await?;
+        let hold = wire::parse_hold_ref(request.hold)?;
+        let (permit, watch) =
+            self.guard.watch_target::<op::ManageHold>(&caller, Target::company(hold.key.company)).await?;
         let goal = Goal::from_wire(request.goal).unwrap_or(Goal::Save);
         let provider = if request.spare_provider { Provider::Spare } else { Provider::Call };
-        let save = self.work.open(&permit).settle(permit.actor()?, hold, goal, provider).await?;
-        Ok(replies(try_stream! {
+        let save = self.work.open(&permit).settle(permit.actor(), hold, goal, provider).await?;
+        Ok(watch.replies(try_stream! {
             let mut reported = Progress::default();
             let settled = loop {
                 if let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, save.outcome.clone()).await {
@@ -108,7 +114,7 @@ impl Api {
             attester: input::id("attester", &request.attester)?,
             evidence: input::note("evidence", &request.evidence)?,
         };
-        let hold = self.work.open(&permit).attest(&permit.actor()?, reference.key, &attestation).await?;
+        let hold = self.work.open(&permit).attest(&permit.actor(), reference.key, &attestation).await?;
         Ok(AttestStopResponse { hold: Some(wire::hold(&hold)) })
     }
 
@@ -118,14 +124,15 @@ impl Api {
         requests: Streaming<StoreAttachmentRequest>,
     ) -> Result<StoreAttachmentResponse> {
         let (first, pieces) = peek(requests).await?;
-        let (permit, company) = self.permit_fetch(&caller, &first.company_id, &first.task_id).await?;
+        let (permit, watch, company) = self.watch_fetch(&caller, &first.company_id).await?;
+        input::id("task_id", &first.task_id)?;
         let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &first.attachment_id)?);
         let workspace = WorkspaceId(input::optional_uuid("workspace_id", &first.workspace_id)?.unwrap_or_default());
-        let pieces = pieces.map_ok(|piece| piece.tar).boxed();
+        let pieces = watch.uploads(pieces).map_ok(|piece| piece.tar).boxed();
         let attached =
             work.files.read_pieces(pieces, move |files, tar| files.attach_archive(company, workspace, tar)).await?;
         let owner = Owner { company, workspace, task: &first.task_id, run: None };
-        let stored = work.store.add_attachment(&permit.actor()?, &owner, id, &attached).await?;
+        let stored = work.store.add_attachment(&permit.actor(), &owner, id, &attached).await?;
         Ok(StoreAttachmentResponse { attachment: Some(show(&work.store, company, stored).await?) })
     }
 
@@ -134,7 +141,8 @@ impl Api {
         caller: Caller,
         request: VerifyAttachmentsRequest,
     ) -> Result<VerifyAttachmentsResponse> {
-        let (permit, company) = self.permit_fetch(&caller, &request.company_id, &request.task_id).await?;
+        let (permit, company) = self.permit_fetch(&caller, &request.company_id).await?;
+        input::id("task_id", &request.task_id)?;
         let (work, mut snapshot_ids) = (self.work.open(&permit), Vec::new());
         for id in &request.attachment_ids {
             let attachment =
@@ -147,19 +155,17 @@ impl Api {
     }
 
     async fn follow_holds(&self, caller: Caller, request: FollowHoldsRequest) -> Result<Replies<FollowHoldsResponse>> {
-        let guard = self.guard.clone();
-        let permit = guard.permit::<op::FollowHolds>(&caller, &Target::instance()).await?;
+        let (permit, watch) = self.guard.watch_target::<op::FollowHolds>(&caller, Target::instance()).await?;
         let store = self.work.open(&permit).store.clone();
         let mut appended = self.wakes.subscribe(feed::TOPIC.into());
         let mut cursor = request.after_cursor.cast_signed();
-        Ok(replies(try_stream! {
+        Ok(watch.replies(try_stream! {
             loop {
                 let events = store.events_after(cursor).await?;
                 if events.is_empty() {
                     appended.sleep(None).await?;
                     continue;
                 }
-                guard.permit::<op::FollowHolds>(&caller, &Target::instance()).await?;
                 for event in events {
                     cursor = event.cursor;
                     let hold = Some(wire::hold(&store.hold(event.key).await?));
@@ -174,7 +180,8 @@ impl Api {
         caller: Caller,
         request: FetchAttachmentsRequest,
     ) -> Result<FetchAttachmentsResponse> {
-        let (permit, company) = self.permit_fetch(&caller, &request.company_id, &request.task_id).await?;
+        let (permit, company) = self.permit_fetch(&caller, &request.company_id).await?;
+        input::id("task_id", &request.task_id)?;
         let store = &self.work.open(&permit).store;
         let page = Page::new(request.page_size, &request.page_token)?;
         let (rows, next_page_token) = store.attachments(company, &request.task_id, &page).await?;
@@ -190,11 +197,12 @@ impl Api {
         caller: Caller,
         request: FetchAttachmentFilesRequest,
     ) -> Result<Replies<FetchAttachmentFilesResponse>> {
-        let (permit, company) = self.permit_fetch(&caller, &request.company_id, &request.task_id).await?;
+        let (permit, watch, company) = self.watch_fetch(&caller, &request.company_id).await?;
+        input::id("task_id", &request.task_id)?;
         let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &request.attachment_id)?);
         let attachment = work.store.attachment(company, &request.task_id, id).await?;
         let pieces = work.files.pieces(company, attachment.workspace_id, attachment.snapshot()?);
-        Ok(replies(pieces.map_ok(|tar| FetchAttachmentFilesResponse { tar }).err_into()))
+        Ok(watch.replies(pieces.map_ok(|tar| FetchAttachmentFilesResponse { tar }).err_into()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The gRPC handlers. Each checks its input, gets a permit, and only then reaches the work.
 
+mod access;
 mod holds;
 mod wire;
 mod workspaces;

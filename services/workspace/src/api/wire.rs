@@ -7,6 +7,7 @@ use belay_api::provider::incarnation::Provider;
 use belay_api::time::timestamp;
 use belay_api::{Refusal, provider, workspace as wire};
 use belay_contain::{Cgroup, Process};
+use belay_service::guard::Privacy;
 use belay_service::input;
 use belay_snapshot::{Omission, Progress};
 
@@ -33,7 +34,15 @@ pub fn workspace(workspace: &Workspace) -> wire::Workspace {
         epoch: workspace.epoch,
         holder_run_id: text(workspace.holder),
         start_from_checkpoint: workspace.start_from_checkpoint,
+        privacy: Some(wire::Privacy {
+            private: workspace.privacy.private,
+            grantees: workspace.privacy.readers.clone(),
+        }),
     }
+}
+
+pub fn parse_privacy(privacy: &wire::Privacy) -> Result<Privacy, Refusal> {
+    Ok(Privacy { private: privacy.private, readers: input::ids("privacy.grantees", &privacy.grantees)? })
 }
 
 pub fn hold(hold: &Hold) -> wire::Hold {

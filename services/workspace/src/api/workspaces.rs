@@ -4,20 +4,21 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use belay_api::Refusal;
+use belay_api::authority::PrincipalKind;
 use belay_api::workspace::workspace_service_server::WorkspaceService;
 use belay_api::workspace::*;
+use belay_api::{Reason, Refusal};
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, Op, Permit, Target, op};
+use belay_service::guard::{Caller, Target, op};
 use belay_service::input::{self, Page};
 use belay_service::receipt::Receipt;
-use belay_service::{Replies, Result, handlers, peek, replies};
+use belay_service::{Error, Replies, Result, handlers, peek};
 use futures::{StreamExt, TryStreamExt};
 use tonic::Streaming;
 
+use super::access::hold_key;
 use super::{Api, wire};
-use crate::hold::HoldKey;
-use crate::store::workspaces::Kind;
+use crate::store::workspaces::{Choices, Kind};
 
 const LISTED_OMISSIONS: usize = 100;
 
@@ -27,6 +28,7 @@ handlers! {
 
         fn create_workspace(CreateWorkspaceRequest) -> CreateWorkspaceResponse;
         fn get_workspace(GetWorkspaceRequest) -> GetWorkspaceResponse;
+        fn set_workspace_privacy(SetWorkspacePrivacyRequest) -> SetWorkspacePrivacyResponse;
         fn register_sandbox(RegisterSandboxRequest) -> RegisterSandboxResponse;
         fn fill_sandbox(FillSandboxRequest) -> FillSandboxResponse;
         fn checkpoint_sandbox(CheckpointSandboxRequest) -> CheckpointSandboxResponse;
@@ -37,20 +39,13 @@ handlers! {
 }
 
 impl Api {
-    async fn permit_hold<O: Op>(&self, caller: &Caller, run_id: &str) -> Result<(Permit<O>, HoldKey)> {
-        let (company, run) = (caller.company()?, input::uuid("run_id", run_id)?);
-        let workspace = self.facts.workspace_of(company, run).await?;
-        let permit = self.guard.permit(caller, &Target::company(company).workspace(workspace).run(run)).await?;
-        Ok((permit, HoldKey { company, run }))
-    }
-
     async fn create_workspace(
         &self,
         caller: Caller,
         request: CreateWorkspaceRequest,
     ) -> Result<CreateWorkspaceResponse> {
         let permit = self.guard.permit::<op::CreateWorkspace>(&caller, &Target::company(caller.company()?)).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let kind = match request.kind {
             Some(create_workspace_request::Kind::StoredName(name)) => Kind::Stored(input::id("stored_name", &name)?),
@@ -60,14 +55,42 @@ impl Api {
             }
             None => return Err(input::invalid("kind", "be a stored_name or a directory").into()),
         };
+        let privacy = request.privacy.as_ref().map(wire::parse_privacy).transpose()?;
+        let choices = Choices { start_from_checkpoint: request.start_from_checkpoint, privacy };
+        let found = work.store.find(actor.company, &kind).await?;
+        if let Some(id) = found {
+            self.permit_workspace::<op::CreateWorkspace>(&caller, actor.company, id).await.map_err(
+                |error| match error {
+                    Error::Refused(refusal) if refusal.reason == Reason::NotFound => {
+                        Reason::NameTaken.because("that name or directory is not available: choose another").into()
+                    }
+                    other => other,
+                },
+            )?;
+        }
         let reply = |workspace: &_| CreateWorkspaceResponse { workspace: Some(wire::workspace(workspace)) };
-        until_no_race(|| work.store.find_or_create(&actor, &receipt, &kind, request.start_from_checkpoint, reply)).await
+        until_no_race(|| work.store.find_or_create((&actor, &receipt), (&kind, found), &choices, reply)).await
+    }
+
+    async fn set_workspace_privacy(
+        &self,
+        caller: Caller,
+        request: SetWorkspacePrivacyRequest,
+    ) -> Result<SetWorkspacePrivacyResponse> {
+        let id = input::uuid("workspace_id", &request.workspace_id)?;
+        let permit = self.permit_workspace::<op::SetWorkspacePrivacy>(&caller, caller.company()?, id).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor());
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let privacy = request.privacy.as_ref().ok_or_else(|| input::invalid("privacy", "be set"))?;
+        let choices = Choices { privacy: Some(wire::parse_privacy(privacy)?), ..Choices::default() };
+        let reply = |workspace: &_| SetWorkspacePrivacyResponse { workspace: Some(wire::workspace(workspace)) };
+        until_no_race(|| work.store.change_workspace((&actor, &receipt), id, &choices, reply)).await
     }
 
     async fn get_workspace(&self, caller: Caller, request: GetWorkspaceRequest) -> Result<GetWorkspaceResponse> {
         let company = input::optional_uuid("company_id", &request.company_id)?.map_or_else(|| caller.company(), Ok)?;
         let id = input::uuid("workspace_id", &request.workspace_id)?;
-        let permit = self.guard.permit::<op::ReadWorkspace>(&caller, &Target::company(company).workspace(id)).await?;
+        let permit = self.permit_workspace::<op::ReadWorkspace>(&caller, company, id).await?;
         let workspace = self.work.open(&permit).store.workspace(company, id).await?;
         Ok(GetWorkspaceResponse { workspace: Some(wire::workspace(&workspace)) })
     }
@@ -77,8 +100,9 @@ impl Api {
         caller: Caller,
         request: RegisterSandboxRequest,
     ) -> Result<RegisterSandboxResponse> {
-        let (permit, key) = self.permit_hold::<op::PrepareSandbox>(&caller, &request.run_id).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let key = hold_key(&caller, &request.run_id)?;
+        let permit = self.permit_hold::<op::PrepareSandbox>(&caller, key).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let incarnation = wire::parse_incarnation(request.incarnation)?;
         let verified = work.verify(&incarnation).await;
@@ -104,8 +128,9 @@ impl Api {
     }
 
     async fn fill_sandbox(&self, caller: Caller, request: FillSandboxRequest) -> Result<FillSandboxResponse> {
-        let (permit, key) = self.permit_hold::<op::PrepareSandbox>(&caller, &request.run_id).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let key = hold_key(&caller, &request.run_id)?;
+        let permit = self.permit_hold::<op::PrepareSandbox>(&caller, key).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
@@ -125,8 +150,9 @@ impl Api {
         caller: Caller,
         request: CheckpointSandboxRequest,
     ) -> Result<CheckpointSandboxResponse> {
-        let (permit, key) = self.permit_hold::<op::CheckpointSandbox>(&caller, &request.run_id).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let key = hold_key(&caller, &request.run_id)?;
+        let permit = self.permit_hold::<op::CheckpointSandbox>(&caller, key).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
@@ -141,14 +167,19 @@ impl Api {
         requests: Streaming<UploadCheckpointRequest>,
     ) -> Result<UploadCheckpointResponse> {
         let (first, pieces) = peek(requests).await?;
-        let (permit, key) = self.permit_hold::<op::CheckpointSandbox>(&caller, &first.run_id).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor()?);
+        let key = hold_key(&caller, &first.run_id)?;
+        let (permit, watch) = self.watch_hold::<op::CheckpointSandbox>(&caller, key).await?;
+        let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &first.request_id, &first)?;
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
         }
-        let snapshot =
-            work.store_checkpoint(&actor, key, Some(pieces.map_ok(|piece| piece.tar).boxed()), Default::default());
+        let snapshot = work.store_checkpoint(
+            &actor,
+            key,
+            Some(watch.uploads(pieces).map_ok(|piece| piece.tar).boxed()),
+            Default::default(),
+        );
         let reply = UploadCheckpointResponse { snapshot_id: snapshot.await?.to_string() };
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
     }
@@ -159,26 +190,30 @@ impl Api {
         request: ExportSnapshotRequest,
     ) -> Result<Replies<ExportSnapshotResponse>> {
         let (company, workspace) = (caller.company()?, input::uuid("workspace_id", &request.workspace_id)?);
-        let permit =
-            self.guard.permit::<op::ExportSnapshot>(&caller, &Target::company(company).workspace(workspace)).await?;
+        let (permit, watch) = self.watch_workspace::<op::ExportSnapshot>(&caller, workspace).await?;
         let work = self.work.open(&permit);
         let snapshot = request.snapshot_id.parse().map_err(|_| input::invalid("snapshot_id", "be 64 hex digits"))?;
         if !work.store.has_snapshot(company, workspace, snapshot).await? {
             return Err(Refusal::not_found("snapshot", snapshot).into());
         }
-        Ok(replies(
+        Ok(watch.replies(
             work.files.pieces(company, workspace, snapshot).map_ok(|tar| ExportSnapshotResponse { tar }).err_into(),
         ))
     }
 
     async fn get_hold(&self, caller: Caller, request: GetHoldRequest) -> Result<GetHoldResponse> {
-        let (permit, key) = self.permit_hold::<op::ReadWorkspace>(&caller, &request.run_id).await?;
+        let key = hold_key(&caller, &request.run_id)?;
+        let permit = self.permit_hold::<op::ReadWorkspace>(&caller, key).await?;
         let work = self.work.open(&permit);
-        let hold = work.store.hold(key).await?;
+        let mut hold = wire::hold(&work.store.hold(key).await?);
+        // Only recovery knows whether the task is private.
+        if caller.principal().kind() == PrincipalKind::Person {
+            hold.task_id.clear();
+        }
         let (exceptions, next_page_token) =
             work.store.exceptions(key.company, key.run.0, &Page::new(request.page_size, &request.page_token)?).await?;
         Ok(GetHoldResponse {
-            hold: Some(wire::hold(&hold)),
+            hold: Some(hold),
             progress: work.job(key).map(|job| wire::progress(&job.progress)),
             exceptions: exceptions.into_iter().map(wire::exception).collect(),
             next_page_token,

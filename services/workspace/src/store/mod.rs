@@ -4,6 +4,7 @@
 //! hear of it, its place in the feed.
 
 pub mod attachments;
+mod facts;
 pub mod feed;
 mod holds;
 mod rows;
@@ -13,34 +14,19 @@ pub mod workspaces;
 use belay_api::Refusal;
 use belay_service::guard::Actor;
 use belay_service::receipt::Receipt;
-use belay_service::{CompanyId, Result, RunId, WorkspaceId};
+use belay_service::{Result, RunId, WorkspaceId};
 use belay_snapshot::Saved;
 use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
 
 use self::attachments::Owner;
+pub use self::facts::Facts;
 pub use self::holds::{Attestation, HoldRef, Taken};
 pub use self::settle::Capture;
 use crate::hold::{Hold, HoldKey};
 
 #[derive(Clone)]
 pub struct Store(pub PgPool);
-
-/// The only read that needs no permit: the fact that authority needs in order to give one.
-#[derive(Clone)]
-pub struct Facts(pub PgPool);
-
-impl Facts {
-    pub async fn workspace_of(&self, company: CompanyId, run: RunId) -> Result<WorkspaceId> {
-        let select = sqlx::query_scalar("SELECT workspace_id FROM holds WHERE company_id = $1 AND run_id = $2");
-        Ok(select
-            .bind(company)
-            .bind(run)
-            .fetch_optional(&self.0)
-            .await?
-            .ok_or_else(|| Refusal::not_found("run", run))?)
-    }
-}
 
 /// One hold under its lock.
 pub struct Locked {

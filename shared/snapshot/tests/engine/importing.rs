@@ -79,7 +79,7 @@ fn a_directorys_archive_equals_its_save_and_a_snapshots_has_no_omissions() {
         let f = Fixture::new();
         set_mode(&f.write("dir/unreadable", "text"), 0);
         make_pipe(&f.path("pipe"));
-        f.write(&format!("dir/{}/file", "long".repeat(60)), &"odd length".repeat(999));
+        f.write(format!("dir/{}/file", "long".repeat(60)), "odd length".repeat(999));
         std::os::unix::fs::symlink("/dangling//link", f.path("link")).unwrap();
         let (saved, mut with, mut without) = (f.save(), Vec::new(), Vec::new());
         belay_snapshot::Root::open(&f.work).unwrap().archive(&mut with).unwrap();

@@ -1,0 +1,137 @@
+//! From a token to its bearer as they are now.
+//!
+//! An answer is kept for [`KEEP`], and is dropped sooner when any replica announces a change. So a revocation bites at
+//! once, and within that time even if the announcement is lost.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use belay_api::{Reason, Refusal};
+use belay_oidc::Issuer;
+use belay_service::{CompanyId, Result, Time, input};
+use jsonwebtoken::DecodingKey;
+
+use crate::identity::{Identity, Key, Person, Standing};
+use crate::principal::{Kind, Role};
+use crate::store::Store;
+use crate::token::{self, Bearer, Origin, Rejection};
+
+const KEEP: Duration = Duration::from_millis(500);
+
+/// A bearer, and the end of their token.
+#[derive(Clone)]
+pub struct Identified {
+    pub identity: Arc<Identity>,
+    pub expires: Option<Time>,
+}
+
+#[derive(Clone)]
+struct Kept {
+    answer: Identified,
+    /// Both are from before the database was read.
+    asked: Instant,
+    changes: u64,
+}
+
+pub struct Identifier {
+    store: Store,
+    issuer: Option<Issuer>,
+    kept: moka::sync::Cache<(blake3::Hash, Option<CompanyId>), Kept>,
+    changes: AtomicU64,
+}
+
+impl Identifier {
+    pub fn new(store: Store, issuer: Option<Issuer>) -> Self {
+        let kept = moka::sync::Cache::builder().max_capacity(100_000).time_to_live(KEEP).build();
+        Self { store, issuer, kept, changes: AtomicU64::new(0) }
+    }
+
+    /// Drops every kept answer, and those that are being read.
+    pub fn forget(&self) {
+        self.changes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// The bearer, acting in `company` if that is given. A token that is not accepted is a refusal.
+    pub async fn identify(&self, token: &str, company: Option<CompanyId>, fresh: bool) -> Result<Identified> {
+        input::token(token)?;
+        let (key, asked, changes) =
+            ((blake3::hash(token.as_bytes()), company), Instant::now(), self.changes.load(Ordering::SeqCst));
+        let kept = self.kept.get(&key).filter(|kept| !fresh && kept.changes == changes && kept.asked.elapsed() < KEEP);
+        if let Some(kept) = kept.filter(|kept| kept.answer.expires > Some(chrono::Utc::now())) {
+            return Ok(kept.answer);
+        }
+        let (identity, expires) = match token::origin(token).map_err(Refusal::from)? {
+            Origin::Belay { key } => self.ours(token, &key).await?,
+            Origin::Elsewhere => self.signed_in(token, company).await?,
+        };
+        let answer = Identified { identity: Arc::new(self.enter(identity, company).await?), expires: Some(expires) };
+        self.kept.insert(key, Kept { answer: answer.clone(), asked, changes });
+        Ok(answer)
+    }
+
+    async fn ours(&self, token: &str, key: &str) -> Result<(Identity, Time)> {
+        let (public, now) = self.store.public_key(key).await?.ok_or(Refusal::from(Rejection::NotOurs))?;
+        let (bearer, expires) = token::verify(token, &DecodingKey::from_ed_der(&public)).map_err(Refusal::from)?;
+        if expires <= now {
+            return Err(Refusal::from(Rejection::Expired).into());
+        }
+        let identity = match bearer {
+            Bearer::Credential(credential) => match self.store.holder(credential).await? {
+                Some((Identity::Agent(mut agent), tasks)) if !tasks.is_empty() => {
+                    agent.key = Key::Scoped(tasks);
+                    Ok(Identity::Agent(agent))
+                }
+                Some((identity, _)) => Ok(identity),
+                None => Err(Rejection::Revoked),
+            },
+            Bearer::Run(run) => match self.store.named(run.company.into(), &run.agent).await? {
+                None if self.store.kind_of(run.company.into(), &run.agent).await? == Some(Kind::Agent) => {
+                    Err(Rejection::AgentRemoved)
+                }
+                agent => Ok(Identity::of_run(run, agent)),
+            },
+            Bearer::Hold(hold) => Ok(Identity::Hold(hold)),
+        };
+        Ok((identity.map_err(Refusal::from)?, expires))
+    }
+
+    /// One subject may be a member of several companies, and an instance admin too.
+    async fn signed_in(&self, token: &str, company: Option<CompanyId>) -> Result<(Identity, Time)> {
+        let issuer = self.issuer.as_ref().ok_or(Refusal::from(Rejection::NotOurs))?;
+        let signed_in = issuer.verify(token).await.map_err(|rejection| match rejection {
+            belay_oidc::Rejection::Invalid(why) => Reason::Unauthenticated.because(why),
+            belay_oidc::Rejection::Unreachable(why) => Reason::Unavailable.because(why),
+        })?;
+        let people = self.store.people_of(&signed_in.subject).await?;
+        let of = |company| people.iter().find(|person| person.who.company == company);
+        let admin = of(CompanyId::INSTANCE);
+        let member = match company {
+            Some(company) => of(company),
+            None => people.iter().find(|person| person.who.company != CompanyId::INSTANCE),
+        };
+        let person = match (member, admin) {
+            (Some(member), Some(_)) => {
+                let role = if member.role == Role::Owner { Role::Owner } else { Role::Admin };
+                Person { role, standing: Standing::MemberAndInstanceAdmin, ..member.clone() }
+            }
+            (Some(person), None) | (None, Some(person)) => person.clone(),
+            (None, None) => return Err(Refusal::from(Rejection::NoMember).into()),
+        };
+        Ok((Identity::Person(person), signed_in.expires))
+    }
+
+    /// Only an instance admin acts in a company that is not their own.
+    async fn enter(&self, identity: Identity, company: Option<CompanyId>) -> Result<Identity> {
+        let Some(company) = company.filter(|company| *company != identity.company()) else { return Ok(identity) };
+        match identity {
+            Identity::Person(mut admin)
+                if admin.who.company == CompanyId::INSTANCE && self.store.has_company(company).await? =>
+            {
+                (admin.who.company, admin.standing) = (company, Standing::Visitor);
+                Ok(Identity::Person(admin))
+            }
+            _ => Err(Refusal::from(Rejection::OtherCompany).into()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The only reads that need no permit: the facts that authority needs in order to give one.
+
+use std::collections::HashMap;
+
+use belay_service::guard::{Privacy, Target};
+use belay_service::{CompanyId, Result, RunId};
+use sqlx::PgPool;
+
+use super::{run_tokens, tree};
+
+#[derive(Clone)]
+pub struct Facts(pub PgPool);
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    task: String,
+    agent: Option<String>,
+    #[sqlx(flatten)]
+    privacy: Privacy,
+}
+
+impl Facts {
+    pub async fn task_of(&self, company: CompanyId, run: RunId) -> Result<Option<String>> {
+        let task = sqlx::query_scalar("SELECT task_id FROM runs WHERE company_id = $1 AND id = $2");
+        Ok(task.bind(company).bind(run).fetch_optional(&self.0).await?)
+    }
+
+    pub async fn check_live(&self, company: CompanyId, run: RunId) -> Result<()> {
+        run_tokens::check_live(&self.0, company, run).await
+    }
+
+    pub async fn task(&self, company: CompanyId, task: &str) -> Result<Target> {
+        Ok(self.tasks(company, &[task]).await?.pop().unwrap_or_else(|| missing(company).task(task)))
+    }
+
+    /// One for each id. A task is as private as its nearest private ancestor, and its readers are all who are named
+    /// from there down to it.
+    pub async fn tasks(&self, company: CompanyId, tasks: &[&str]) -> Result<Vec<Target>> {
+        let rows: Vec<Row> = sqlx::query_as(
+            "WITH RECURSIVE up AS (
+               SELECT id AS task, agent_id AS agent, parent_id, private, 1 AS depth,
+                      grantees || agent_id || responsible_person AS names
+               FROM tasks WHERE company_id = $1 AND id = ANY($2)
+               UNION ALL
+               SELECT task, agent, t.parent_id, t.private, depth + 1, t.grantees || t.agent_id || t.responsible_person
+               FROM up JOIN tasks t ON t.company_id = $1 AND t.id = up.parent_id WHERE NOT up.private AND depth < $3
+             )
+             SELECT task, agent, bool_or(private) AS private,
+                    coalesce(array_agg(DISTINCT name) FILTER (WHERE name IS NOT NULL), '{}') AS readers
+             FROM up, unnest(names) AS name GROUP BY task, agent",
+        )
+        .bind(company)
+        .bind(tasks)
+        .bind(tree::DEEPEST)
+        .fetch_all(&self.0)
+        .await?;
+        let target = |row: Row| (row.task, Target::company(company).assigned_to(row.agent).privacy(row.privacy));
+        let found: HashMap<_, _> = rows.into_iter().map(target).collect();
+        Ok(tasks.iter().map(|task| found.get(*task).cloned().unwrap_or_else(|| missing(company)).task(task)).collect())
+    }
+}
+
+fn missing(company: CompanyId) -> Target {
+    Target::company(company).privacy(Privacy::MISSING)
+}

@@ -1,0 +1,143 @@
+//! No authority by accident: a handler reaches its store only with a [`Permit`], and only a decision makes one.
+
+mod caller;
+mod layers;
+mod limits;
+mod permit;
+mod remote;
+mod target;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_api::authority::subject::Who;
+use belay_api::authority::{
+    Answer, AuthenticateRequest, AuthenticateResponse, BatchAuthorizeRequest, BatchAuthorizeResponse, Decision,
+    Question, Rejection, Subject,
+};
+use belay_api::time::from_timestamp;
+use belay_api::{Reason, Refusal};
+use prost::Message;
+
+pub use self::caller::Caller;
+pub use self::limits::Limits;
+pub use self::permit::{Actor, Guarded, Op, Permit, op};
+pub use self::target::{Privacy, Target};
+pub use self::watch::{Watch, topic};
+use crate::Result;
+use crate::wake::Wakes;
+
+/// The most questions in one batch.
+pub const LARGEST_BATCH: usize = 2_000;
+/// Long lists of readers could otherwise pass gRPC's limit on a message.
+const BATCH_BYTES: usize = 2 << 20;
+
+/// Whatever decides: the authority service over gRPC or, inside that service, the policy itself.
+#[tonic::async_trait]
+pub trait Authority: Send + Sync {
+    async fn authenticate(&self, request: AuthenticateRequest) -> Result<AuthenticateResponse>;
+    async fn authorize(&self, request: BatchAuthorizeRequest) -> Result<BatchAuthorizeResponse>;
+}
+
+/// Turns requests into callers, and callers into permits.
+#[derive(Clone)]
+pub struct Guard {
+    authority: Arc<dyn Authority>,
+    /// Only who a token names is cached. Whether it is still good is part of every decision.
+    callers: moka::sync::Cache<blake3::Hash, Caller>,
+    limiter: Arc<limits::Limiter>,
+    wakes: Arc<Wakes>,
+}
+
+impl Guard {
+    /// `wakes` must hear of every lost right, on a [`topic`].
+    pub fn new(authority: Arc<dyn Authority>, limits: Limits, wakes: Arc<Wakes>) -> Self {
+        let callers = moka::sync::Cache::builder().max_capacity(50_000).time_to_live(Duration::from_secs(600));
+        Self { authority, callers: callers.build(), limiter: Arc::new(limits::Limiter::new(limits)), wakes }
+    }
+
+    async fn identify(&self, headers: &http::HeaderMap) -> Result<Caller> {
+        let (token, company_id) = caller::credentials(headers)?;
+        let key = blake3::Hasher::new().update(company_id.as_bytes()).update(b" ").update(token.as_bytes()).finalize();
+        if let Some(caller) = self.callers.get(&key) {
+            return Ok(caller);
+        }
+        let subject = Subject { who: Some(Who::Token(token.into())), company_id, fresh: false };
+        let reply = self.authority.authenticate(AuthenticateRequest { subject: Some(subject) }).await?;
+        let principal = reply.principal.ok_or_else(|| rejected(reply.rejection))?;
+        let caller = Caller::new(key, token, principal, reply.expire_time.and_then(from_timestamp));
+        self.callers.insert(key, caller.clone());
+        Ok(caller)
+    }
+
+    /// Asks authority whether the caller may do `O` to the target.
+    pub async fn permit<O: Op>(&self, caller: &Caller, target: &Target) -> Result<Permit<O>> {
+        let (principal, mut answers) = self.ask(caller, vec![question::<O>(target)], false).await?;
+        let answer = answers.pop().unwrap_or_default();
+        match answer.decision() {
+            Decision::Allowed => Ok(Permit::new(Actor::of(&principal, target.company_id()))),
+            Decision::Hidden => Err(target.not_found().into()),
+            Decision::Denied | Decision::Unauthenticated | Decision::Unspecified => {
+                Err(denied::<O>(caller, &answer).into())
+            }
+        }
+    }
+
+    /// Which of the targets the caller may do `O` to, for choosing what to show. A page costs one round trip.
+    pub async fn filter<O: Op>(&self, caller: &Caller, targets: &[Target]) -> Result<Vec<bool>> {
+        let (mut allowed, mut questions) = (Vec::new(), targets.iter().map(question::<O>).peekable());
+        while questions.peek().is_some() {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while let Some(question) = questions.next_if(|_| batch.len() < LARGEST_BATCH && bytes < BATCH_BYTES) {
+                bytes += question.encoded_len();
+                batch.push(question);
+            }
+            let (_, answers) = self.ask(caller, batch, true).await?;
+            allowed.extend(answers.iter().map(|answer| answer.decision() == Decision::Allowed));
+        }
+        Ok(allowed)
+    }
+
+    async fn ask(
+        &self,
+        caller: &Caller,
+        questions: Vec<Question>,
+        filtering: bool,
+    ) -> Result<(belay_api::authority::Principal, Vec<Answer>)> {
+        let asked = questions.len();
+        let request = BatchAuthorizeRequest { subject: Some(caller.subject()), questions, filtering };
+        let reply = self.authority.authorize(request).await?;
+        let Some(principal) = reply.principal else {
+            // Otherwise a revoked token could go on spending its company's limits.
+            self.callers.invalidate(caller.key());
+            return Err(rejected(reply.rejection).into());
+        };
+        if reply.answers.len() != asked {
+            return Err(anyhow::anyhow!("authority answered {} of {asked} questions", reply.answers.len()).into());
+        }
+        Ok((principal, reply.answers))
+    }
+}
+
+fn question<O: Op>(target: &Target) -> Question {
+    Question { operation: O::OPERATION.into(), resource: Some(target.resource()) }
+}
+
+fn rejected(rejection: Option<Rejection>) -> Refusal {
+    let rejection = rejection.unwrap_or_default();
+    match rejection.reason() {
+        Reason::Unavailable => Reason::Unavailable.because(rejection.message),
+        _ => Reason::Unauthenticated.because(rejection.message),
+    }
+}
+
+/// The refusal of an operation on something that the caller may know of.
+pub fn denied<O: Op>(caller: &Caller, answer: &Answer) -> Refusal {
+    let why = match (answer.rule.as_str(), answer.grant.as_str()) {
+        ("", "") => "no rule of the policy permits it".into(),
+        ("", grant) => format!("it needs {grant}"),
+        (rule, _) => rule.into(),
+    };
+    Reason::PermissionDenied.because(format!("{:?} may not {}: {why}", caller.principal().name, O::OPERATION.name()))
+}
