@@ -9,8 +9,8 @@ use belay_service::setting::LONGEST;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::Exit;
 use crate::output::say;
+use crate::{Exit, access};
 
 /// Proves that a run stopped, saves its files, and continues its task once.
 #[derive(Parser)]
@@ -40,11 +40,13 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Repair a save that cannot finish by itself
+    /// Repair a save that cannot finish by itself, or make a workspace private
     #[command(subcommand)]
-    Workspace(Repair),
+    Workspace(WorkspaceCommand),
     /// List, unpack or add the files that are kept on a task and not applied to its workspace
     Attachments(AttachmentArguments),
+    #[command(flatten)]
+    Access(access::Command),
     /// Stage real failures in a scratch home, and check how Belay recovers from them
     Demo,
     /// Check PostgreSQL, containment and the store on this machine
@@ -80,9 +82,13 @@ pub enum Command {
         /// The company's name
         #[arg(long, value_name = "NAME")]
         company: String,
-        /// Where to write recovery.token, workspace.token, owner.token and platform.token
+        /// Where to write the company's owner.token and platform.token, and the instance's recovery.token,
+        /// workspace.token and instance-admin.token
         #[arg(long, value_name = "DIR")]
         tokens_dir: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         config: Config,
     },
@@ -160,6 +166,14 @@ pub struct AttachmentArguments {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum WorkspaceCommand {
+    #[command(flatten)]
+    Repair(Repair),
+    /// Say who may see a workspace and its files
+    Privacy(access::PrivacyArguments),
 }
 
 #[derive(Subcommand)]
@@ -259,7 +273,7 @@ fn task_name(name: &str) -> Result<String, String> {
     belay_service::input::id("a task's name", name).map_err(|refusal| refusal.message)
 }
 
-fn delay(text: &str) -> Result<Duration, String> {
+pub fn delay(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
     duration.ok_or_else(|| "give a number and a unit, such as 500ms, 30s or 2h, up to 10 years".into())
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use comfy_table::{Table, presets};
 use prost::{Message, Name};
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 
@@ -35,9 +36,22 @@ pub fn plain(text: &str) -> String {
     text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// Prints rows in aligned columns.
+pub fn show_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().for_each(|line| show!("{}", line.trim_end()));
+}
+
 /// A word as it must be typed in a shell.
 pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
+}
+
+/// Names in a row, which stay apart even if one has a comma.
+pub fn names(names: &[String]) -> String {
+    names.iter().map(|name| quoted(name)).collect::<Vec<_>>().join(", ")
 }
 
 /// A path from the API, for reading.
@@ -57,6 +71,11 @@ pub fn relative(time: prost_types::Timestamp) -> String {
         Err(behind) if behind.duration() >= Duration::from_millis(500) => format!("{} ago", whole(behind.duration())),
         Ok(_) | Err(_) => "now".into(),
     }
+}
+
+/// A time in UTC, to the second.
+pub fn moment(time: Option<prost_types::Timestamp>) -> String {
+    time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string()).unwrap_or_default()
 }
 
 /// An enum value's name as words: `TASK_STATUS_IN_REVIEW` is "in review".

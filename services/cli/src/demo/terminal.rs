@@ -25,6 +25,7 @@ impl Terminal {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("belay").args(line.split(' ')).current_dir(directory);
         command.env("BELAY_HOME", stage.home.path()).env_remove("BELAY_ADDRESS");
+        command.env_remove("BELAY_AUTHORITY_ADDRESS").env_remove("BELAY_COMPANY").env_remove("BELAY_TOKEN");
         command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
         // A Ctrl-C reaches only the demo, which then ends the command.
         let child = command.process_group(0).kill_on_drop(true).spawn().context("cannot start belay")?;

@@ -58,16 +58,9 @@ fn describe(attachment: &Attachment, has_secrets: bool) {
 }
 
 pub async fn list_attachments(session: &Session, task: &str) -> anyhow::Result<Vec<Attachment>> {
-    let (mut all, mut page_token) = (Vec::new(), String::new());
-    loop {
-        let request = ListAttachmentsRequest { task_id: task.into(), page_size: 10, page_token };
-        let page = session.call(request, async |request| session.as_person().list_attachments(request).await).await?;
-        all.extend(page.attachments);
-        page_token = page.next_page_token;
-        if page_token.is_empty() {
-            return Ok(all);
-        }
-    }
+    let request = |page_token| ListAttachmentsRequest { task_id: task.into(), page_size: 10, page_token };
+    let call = async |request| session.as_person().list_attachments(request).await;
+    session.list(request, call, |page| (page.attachments, page.next_page_token)).await
 }
 
 fn is_free(directory: &Path) -> bool {

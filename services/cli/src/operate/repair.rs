@@ -8,10 +8,10 @@ use belay_api::workspace::GetHoldRequest;
 use belay_client::request_id;
 use prost::{Message, Name};
 
-use super::{get_task, show_table};
+use super::get_task;
 use crate::Usage;
 use crate::args::{Repair, Target};
-use crate::output::{self, quoted, show};
+use crate::output::{self, quoted, show, show_table};
 use crate::run::narrate;
 use crate::session::{Session, reason};
 

@@ -4,12 +4,13 @@ use belay_api::provider::Proof;
 use belay_api::recovery::*;
 use belay_api::workspace::HoldOutcome;
 
-use super::{get_task, show_table};
-use crate::output::{self, quoted, relative, show, words};
+use super::get_task;
+use crate::output::{self, moment, names, quoted, relative, show, show_table, words};
 use crate::run::narrate;
 use crate::session::Session;
 
 const TITLE_WIDTH: usize = 60;
+const NEWEST: usize = 100;
 
 pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
     let session = Session::open().await?;
@@ -24,9 +25,11 @@ pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
 }
 
 async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
-    let page = session
-        .call(ListTasksRequest::default(), async |request| session.as_person().list_tasks(request).await)
-        .await?;
+    let request = |page_token| ListTasksRequest { page_token, ..Default::default() };
+    let call = async |request| session.as_person().list_tasks(request).await;
+    let (tasks, next_page_token) =
+        session.list_at_least(NEWEST, request, call, |page| (page.tasks, page.next_page_token)).await?;
+    let page = ListTasksResponse { tasks, next_page_token };
     if json {
         output::show_json(&output::json(&page)?);
     } else if page.tasks.is_empty() {
@@ -67,6 +70,18 @@ fn state(task: &Task) -> String {
 fn details(task: &Task) -> Vec<(&'static str, String)> {
     let facts = task.facts.clone().unwrap_or_default();
     let mut lines = vec![("task", task.id.clone()), ("title", facts.title), ("state", state(task))];
+    let privacy = match (facts.private, facts.grantees.is_empty()) {
+        (false, _) => String::new(),
+        (true, true) => "private".into(),
+        (true, false) => format!("private, with the grantees {}", names(&facts.grantees)),
+    };
+    let known = [
+        ("responsible", facts.responsible_person),
+        ("parent", facts.parent_id),
+        ("privacy", privacy),
+        ("workspace", facts.workspace_id),
+    ];
+    lines.extend(known.into_iter().filter(|(_, text)| !text.is_empty()));
     if let Some(run) = &task.latest_run {
         let when = |time: Option<_>| time.map(relative).unwrap_or_default();
         lines.push(("run", format!("{}, attempt {}, started {}", run.id, run.attempt, when(run.start_time))));
@@ -91,8 +106,7 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
             lines.push(("re-arms", format!("{rearms_used} of {rearms_allowed}")));
         }
         if let Some(due) = action.due_time {
-            let whole = prost_types::Timestamp { nanos: 0, ..due };
-            lines.push(("due", format!("{} ({whole})", relative(due))));
+            lines.push(("due", format!("{} ({})", relative(due), moment(Some(due)))));
         }
         lines.extend(help(task, action).into_iter().map(|command| ("help", command)));
     }

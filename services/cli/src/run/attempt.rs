@@ -75,8 +75,7 @@ impl Platform {
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
         container.enter(&path(sandbox.root), &self.directory).await?;
         if run.attempt > 1 {
-            let task = self.session.watch(&self.task, Some).await?;
-            narrate::continuing(run.attempt, task.episode);
+            narrate::continuing(run.attempt, self.existing_task().await?.and_then(|task| task.episode));
         }
         if !filled.checkpoint_run_id.is_empty() {
             say!("starting from the last checkpoint of run {}", filled.checkpoint_run_id);

@@ -48,7 +48,7 @@ pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
     let signals = Signals::listen()?;
     let container = preflight::container(arguments.containment, &directory).await?;
     let session = tokio::select! {
-        session = Session::open() => session?,
+        session = Session::for_run() => session?,
         () = signals.reach(1) => return Ok(Exit::Stopped),
     };
     let task =

@@ -150,7 +150,7 @@ pub fn wait(wait: &Wait) -> String {
     match wait.reason() {
         WaitReason::Delay => format!("the next run starts {}", relative(wait.until_time.unwrap_or_default())),
         WaitReason::Save => "waiting for the task's earlier hold to settle".into(),
-        WaitReason::Workspace if !wait.holder_run_id.is_empty() => {
+        WaitReason::Workspace if !wait.holder_run_id.is_empty() && !wait.ahead_task_id.is_empty() => {
             format!("waiting: the workspace is held by task {ahead}")
         }
         WaitReason::Workspace if !wait.ahead_task_id.is_empty() => {

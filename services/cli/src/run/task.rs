@@ -65,7 +65,7 @@ impl Platform {
         }
     }
 
-    async fn existing_task(&self) -> anyhow::Result<Option<Task>> {
+    pub(super) async fn existing_task(&self) -> anyhow::Result<Option<Task>> {
         let request = GetTaskRequest { task_id: self.task.clone() };
         match self.session.call(request, async |request| self.session.as_platform().get_task(request).await).await {
             Ok(reply) => Ok(reply.task),

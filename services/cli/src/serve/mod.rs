@@ -1,13 +1,10 @@
 //! Production: `belay serve`, and the two commands that come before it.
 
+mod bootstrap;
 mod cleartext;
 pub mod settings;
 
-use std::io::Write;
-use std::path::Path;
-
-use anyhow::Context;
-use belay_authority::{Authority, Bootstrapped};
+use belay_authority::Authority;
 use belay_client::{Connection, Tls, Token};
 use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
@@ -18,6 +15,7 @@ use clap::ValueEnum;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+pub use self::bootstrap::{bootstrap, write_tokens};
 use self::settings::{Settings, required};
 use crate::Usage;
 use crate::args::{Config, Served, Service};
@@ -140,31 +138,6 @@ pub async fn migrate(only: Option<Service>, config: &Config) -> anyhow::Result<(
     for service in Service::value_variants().iter().filter(|service| only.is_none_or(|only| only == **service)) {
         service.schema().migrate(&database.url).await?;
         show!("{} is up to date", service.schema().name);
-    }
-    Ok(())
-}
-
-pub async fn bootstrap(company: &str, tokens_dir: &Path, config: &Config) -> anyhow::Result<()> {
-    let settings = Settings::read(config)?;
-    let authority = required(&settings.authority, "authority.secret_file")?;
-    let pool = belay_authority::SCHEMA.open(required(&settings.database, "database.url")?).await?;
-    std::fs::create_dir_all(tokens_dir).with_context(|| format!("cannot create {tokens_dir:?}"))?;
-    let bootstrapped = belay_authority::bootstrap(authority, &pool, company).await?;
-    write_tokens(tokens_dir, &bootstrapped)?;
-    show!("company {company:?} is {}; its tokens are in {tokens_dir:?}", bootstrapped.company);
-    Ok(())
-}
-
-/// Writes each token to a file that only this user can read, and that a reader never sees half written.
-pub fn write_tokens(directory: &Path, bootstrapped: &Bootstrapped) -> anyhow::Result<()> {
-    for (name, token) in &bootstrapped.tokens {
-        let path = directory.join(format!("{name}.token"));
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(directory)?;
-            writeln!(file, "{token}")?;
-            anyhow::Ok(file.persist(&path)?)
-        };
-        write().with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(())
 }

@@ -12,11 +12,13 @@ use serde::de::DeserializeOwned;
 use crate::{Usage, args};
 
 /// Variables that belong to the client commands or to a run, and so are not settings.
-const NOT_SETTINGS: [&str; 15] = [
+const NOT_SETTINGS: [&str; 17] = [
     "BELAY_ADDRESS",
     "BELAY_ATTEMPT",
+    "BELAY_AUTHORITY_ADDRESS",
     "BELAY_CA_FILE",
     "BELAY_CERTIFICATE_FILE",
+    "BELAY_COMPANY",
     "BELAY_CONFIG",
     "BELAY_CONTAINMENT",
     "BELAY_CONTEXT",
