@@ -53,8 +53,9 @@ const SHAPES: &[(&str, &[&str])] = &[
             r"\bhf_[A-Za-z]{34}",
             r"\bhv[sb]\.[\w-]{24}",
             r"\bSG\.[\w-]{22}\.[\w-]{43}",
-            // The header of a JSON Web Token, and the start of its claims.
-            r"\beyJ[\w-]{10,400}\.eyJ[\w-]{10}",
+            // The header of a JSON Web Token, such as Belay's own, and the start of its claims. It need not start a
+            // word: in a log it may follow a colour code, `\n` or `%20`.
+            r"eyJ[\w-]{10,400}\.eyJ[\w-]{10}",
         ],
     ),
     // A password that starts like a variable or a placeholder is none.
