@@ -11,6 +11,7 @@ use belay_contain::Process;
 use tonic::Status;
 
 use crate::support::deployment::Deployment;
+pub use crate::support::platform::archive;
 use crate::support::platform::*;
 use crate::support::provider::{External, Fault, Provider};
 
@@ -78,17 +79,6 @@ pub fn in_state(state: SaveState) -> impl Fn(&Task) -> bool {
 /// A copier that nothing on this machine can see.
 pub fn distant_copier() -> Process {
     Process { machine: "elsewhere".into(), ..Process::current().unwrap() }
-}
-
-pub fn archive(files: &[(&str, &str)]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(Vec::new());
-    for (path, text) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(text.len() as u64);
-        header.set_mode(0o644);
-        builder.append_data(&mut header, path, text.as_bytes()).unwrap();
-    }
-    builder.into_inner().unwrap()
 }
 
 impl Ask {

@@ -1,6 +1,7 @@
 //! What the tests stand on: a user's machine, a deployment of three processes, and a platform that calls it.
 
 pub mod admin;
+pub mod api;
 pub mod collector;
 pub mod deployment;
 pub mod machine;

@@ -56,6 +56,18 @@ pub fn is_offered(task: &Task) -> bool {
     task.continuation.as_ref().is_some_and(|continuation| continuation.wait.is_none())
 }
 
+/// A tar archive of these files.
+pub fn archive(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, text) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o644);
+        builder.append_data(&mut header, path, text.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
 /// The files of a tar archive that arrives in pieces, by path.
 pub async fn unpack<T>(mut pieces: Streaming<T>, tar: fn(T) -> Vec<u8>) -> Result<BTreeMap<String, String>, Status> {
     let mut archive = Vec::new();
