@@ -108,7 +108,10 @@ impl Identifier {
         let admin = of(CompanyId::INSTANCE);
         let member = match company {
             Some(company) => of(company),
-            None => people.iter().find(|person| person.who.company != CompanyId::INSTANCE),
+            None if admin.is_some() => None,
+            // Any company may bind any subject, so a guess could send this person's work to a stranger.
+            None if people.len() > 1 => return Err(Refusal::from(Rejection::SeveralCompanies).into()),
+            None => people.first(),
         };
         let person = match (member, admin) {
             (Some(member), Some(_)) => {

@@ -61,6 +61,7 @@ pub enum Rejection {
     AgentRemoved,
     OtherCompany,
     NoMember,
+    SeveralCompanies,
 }
 
 impl From<Rejection> for Refusal {
@@ -73,6 +74,7 @@ impl From<Rejection> for Refusal {
             Rejection::AgentRemoved => "the run's agent was removed",
             Rejection::OtherCompany => "the token is not for that company",
             Rejection::NoMember => "no member has the token's subject: an admin sets it with `belay member put`",
+            Rejection::SeveralCompanies => "you are in several companies: name one in the header `belay-company`",
         })
     }
 }

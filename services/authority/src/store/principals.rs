@@ -25,10 +25,9 @@ impl Store {
         Ok(select.bind(company).bind(name).fetch_optional(&self.pool).await?)
     }
 
-    /// Everyone who has this OIDC subject, oldest first.
+    /// Everyone who has this OIDC subject.
     pub async fn people_of(&self, subject: &str) -> Result<Vec<Person>> {
-        let select =
-            sqlx::query_as::<_, Current>("SELECT * FROM current_principals WHERE oidc_subject = $1 ORDER BY id");
+        let select = sqlx::query_as::<_, Current>("SELECT * FROM current_principals WHERE oidc_subject = $1");
         let found = select.bind(subject).fetch_all(&self.pool).await?.into_iter().map(Identity::from);
         Ok(found.filter_map(|who| if let Identity::Person(person) = who { Some(person) } else { None }).collect())
     }
