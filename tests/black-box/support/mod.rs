@@ -4,6 +4,7 @@ pub mod admin;
 pub mod api;
 pub mod collector;
 pub mod deployment;
+pub mod issuer;
 pub mod machine;
 pub mod platform;
 pub mod process;
