@@ -62,10 +62,10 @@ async fn main() {
         bare.push(timed(health()).await);
         busy.push(timed(stop(&viewer.token, task)).await);
     }
-    // Any change makes authority forget what it kept, as half a second of quiet would.
+    // A change of role makes authority forget what it kept, as half a second of quiet would.
     let mut quiet = Vec::new();
     for task in 0..calls {
-        owner.token_for("owner").await;
+        owner.put_member("other", if task % 2 == 0 { Role::Viewer } else { Role::Operator }).await.unwrap();
         quiet.push(timed(stop(&viewer.token, task)).await);
     }
     let mut pages = Vec::new();

@@ -2,9 +2,11 @@
 
 use belay_api::Reason;
 use belay_api::authority::*;
-use belay_client::request_id;
+use belay_client::{Connection, request_id};
 
+use crate::support::admin::Admin;
 use crate::support::deployment::Deployment;
+use crate::support::eventually;
 use crate::support::platform::refused;
 
 #[tokio::test]
@@ -62,6 +64,8 @@ async fn an_admin_cannot_become_or_unseat_an_owner() {
         assert_eq!(reason, Reason::PermissionDenied);
     }
     admin.put_member("bea", Role::Admin).await.unwrap();
+    let logged = "SELECT count(*) FROM belay_authority.decisions WHERE decision <> 1 AND resource = 'principal ada'";
+    eventually("the attempt to be logged", async || deployment.count(logged).await == 1).await;
 
     let platform = deployment.admin("platform");
     assert_eq!(refused(platform.put_agent("ada", "owner", Trust::Low).await), Reason::NameTaken);
@@ -88,6 +92,8 @@ async fn one_owner_and_one_instance_admin_always_remain() {
     let next = deployment.admin_with(root.token_for("next").await);
     next.remove("instance-admin").await.unwrap();
     assert_eq!(refused(root.who().await), Reason::Unauthenticated);
+    deployment.bootstrap("acme").await;
+    assert_eq!(deployment.admin("instance-admin").who().await.unwrap().name, "next", "there is always a way back in");
 }
 
 #[tokio::test]
@@ -109,4 +115,57 @@ async fn neither_a_grant_nor_a_token_comes_back_unasked() {
     assert_eq!(refused(olga.who().await), Reason::Unauthenticated);
     let audited = "SELECT count(*) FROM belay_authority.audit WHERE subject = 'olga' AND actor LIKE 'person:%'";
     assert_eq!(deployment.count(audited).await, 8, "what changed nothing, or was refused, is not audited");
+}
+
+#[tokio::test]
+async fn a_queued_change_does_not_undo_its_authors_demotion() {
+    let deployment = Deployment::start().await;
+    let owner = deployment.admin("owner");
+    let replica = deployment.serve("authority", "127.0.0.1:0").await;
+    let token = deployment.member("ada", Role::Admin).await.token;
+    let ada = Admin { connection: Connection::new(&replica.address, None).unwrap(), token };
+
+    // The demotion has the company's lock and waits for her row. Her own change is permitted, and waits behind it.
+    let mut blocker = deployment.database.begin().await.unwrap();
+    sqlx::query("SELECT FROM belay_authority.principals WHERE name = 'ada' FOR UPDATE")
+        .execute(&mut *blocker)
+        .await
+        .unwrap();
+    let waiting = async |count| {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+        eventually("a change to wait", async || deployment.count(waiting).await == count).await;
+    };
+    let (demotion, comeback, ()) = tokio::join!(
+        owner.put_member("ada", Role::Viewer),
+        async {
+            waiting(1).await;
+            ada.put_member("ada", Role::Admin).await
+        },
+        async {
+            waiting(2).await;
+            blocker.rollback().await.unwrap();
+        }
+    );
+    demotion.unwrap();
+    assert_eq!(refused(comeback), Reason::PermissionDenied);
+}
+
+#[tokio::test]
+async fn a_former_admin_keeps_no_token_of_another_person() {
+    let deployment = Deployment::start().await;
+    let owner = deployment.admin("owner");
+    let ada = deployment.admin_with(deployment.member("ada", Role::Admin).await.token);
+    let bea = deployment.admin_with(deployment.member("bea", Role::Admin).await.token);
+    let (as_bea, as_platform) = (ada.token_for("bea").await, ada.token_for("platform").await);
+    let own = deployment.admin_with(ada.token_for("ada").await);
+    owner.put_member("ada", Role::Operator).await.unwrap();
+
+    assert_eq!(refused(deployment.admin_with(as_bea).who().await), Reason::Unauthenticated);
+    for kept in [bea, own, deployment.admin_with(as_platform)] {
+        kept.who().await.unwrap();
+    }
+    let listed =
+        owner.tokens().list_tokens(ListTokensRequest { principal_name: "platform".into(), ..Default::default() }).await;
+    let makers: Vec<_> = listed.unwrap().into_inner().credentials.into_iter().map(|it| it.maker_name).collect();
+    assert_eq!(makers, ["", "ada"]);
 }

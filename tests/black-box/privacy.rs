@@ -56,6 +56,9 @@ async fn a_private_task_hides_its_descendants_and_their_runs() {
     assert_eq!(listed(&owner).await, ["open"]);
     assert_eq!(listed(&owners_agent).await, ["open"], "a grantee, but its responsible person is none");
 
+    let parent = async |caller: &Platform| caller.get("child").await.facts.unwrap().parent_id;
+    assert_eq!((parent(&gil).await, parent(&cy).await), ("top".into(), String::new()));
+
     let started = platform.start("grandchild").await;
     platform.finish(&started, failure(Ending::Configuration)).await;
     let run = GetRunRequest { run_id: run_id(&started).into() };

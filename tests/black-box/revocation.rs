@@ -7,6 +7,7 @@ use belay_api::Reason;
 use belay_api::authority::{CreateTokenRequest, Role};
 use belay_api::recovery::*;
 use belay_api::time::duration;
+use belay_api::workspace::{ExportSnapshotRequest, Privacy, SetWorkspacePrivacyRequest};
 use belay_client::{Connection, Token, request_id, with_deadline};
 use futures::future::join_all;
 use rustix::process::Signal;
@@ -16,6 +17,7 @@ use crate::repairs::stage::archive;
 use crate::support::admin::Admin;
 use crate::support::deployment::Deployment;
 use crate::support::platform::*;
+use crate::support::sandbox::Sandbox;
 use crate::support::{eventually, in_time};
 
 /// A second authority, which no other service calls.
@@ -82,7 +84,14 @@ async fn a_revocation_bites_though_its_notice_is_lost() {
 
     let revoke = sqlx::query("UPDATE belay_authority.credentials SET revoked = true WHERE id = $1::uuid");
     revoke.bind(credential).execute(&deployment.database).await.unwrap();
-    eventually("the kept answer to lapse", async || doomed.try_get("t").await.is_err()).await;
+    // A slow machine only sends a call later, so it cannot fail this.
+    let revoked = Instant::now();
+    eventually("the kept answer to lapse", async || {
+        let (sent, accepted) = (revoked.elapsed(), doomed.try_get("t").await.is_ok());
+        assert!(!accepted || sent < Duration::from_secs(1), "a call sent {sent:?} after the revocation was accepted");
+        !accepted
+    })
+    .await;
     platform.finish(&platform.start("t").await, failure(Ending::Lost)).await;
     assert_eq!(refused(in_time("the stream", claims.0.message()).await), Reason::Unauthenticated);
     assert_eq!(platform.claim("", 1).await.next().await.task_id, "t", "the offer goes to another");
@@ -168,4 +177,25 @@ async fn an_impatient_caller_cannot_keep_a_lost_run_alive() {
     }
     deployment.advance(Duration::from_secs(61)).await;
     assert_eq!(platform.get("t").await.latest_run.unwrap().ending(), Ending::Lost);
+}
+
+#[tokio::test]
+async fn an_export_ends_when_its_workspace_is_made_private() {
+    let deployment = Deployment::start().await;
+    let platform = deployment.platform();
+    let workspace_id = platform.stored("w").await;
+    platform.put("t", facts(&workspace_id)).await;
+    let started = platform.start("t").await;
+    let sandbox = Sandbox::ready(&platform, &started).await;
+    // Far more than fits between the service and a reader who does not read.
+    sandbox.write("large", &"0".repeat(64 << 20));
+    platform.finish(&started, result(NextStep::Done)).await;
+    let snapshot_id = save(&platform.until("t", |task| status(task) == TaskStatus::Done).await).snapshot_id;
+
+    let export = ExportSnapshotRequest { workspace_id: workspace_id.clone(), snapshot_id };
+    let mut pieces = deployment.owner().workspaces().export_snapshot(export).await.unwrap().into_inner();
+    let privacy = Some(Privacy { private: true, grantees: Vec::new() });
+    let hide = SetWorkspacePrivacyRequest { request_id: request_id(), workspace_id, privacy };
+    platform.workspaces().set_workspace_privacy(hide).await.unwrap();
+    assert_eq!(ends(&mut pieces).await, Reason::NotFound);
 }

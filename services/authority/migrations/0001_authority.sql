@@ -4,6 +4,8 @@ CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT clock_timest
 CREATE TABLE companies (
     id         uuid PRIMARY KEY,
     name       text NOT NULL UNIQUE,
+    -- Counts the changes that may have taken a right away.
+    narrowings bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT clock()
 );
 -- The instance itself. Its principals are its admins and Belay's own services.
@@ -63,6 +65,8 @@ CREATE TABLE credentials (
     id           uuid PRIMARY KEY,
     principal_id uuid NOT NULL,
     label        text NOT NULL,
+    -- Who has seen the token. Null for bootstrap.
+    maker_id     uuid REFERENCES principals,
     task_ids     text[] NOT NULL,
     key_id       text NOT NULL REFERENCES signing_keys,
     created_at   timestamptz NOT NULL,
@@ -72,11 +76,12 @@ CREATE TABLE credentials (
 );
 CREATE INDEX credentials_in_order ON credentials (company_id, id);
 CREATE INDEX credentials_by_principal ON credentials (principal_id, id);
+CREATE INDEX credentials_by_maker ON credentials (maker_id) WHERE NOT revoked;
 CREATE INDEX credentials_by_age ON credentials (company_id, expires_at);
 
 -- The credentials whose tokens work.
 CREATE VIEW current_credentials AS
-SELECT c.*, p.name AS principal_name
+SELECT c.*, p.name AS principal_name, (SELECT name FROM principals WHERE id = c.maker_id) AS maker_name
 FROM credentials c JOIN signing_keys k ON k.id = c.key_id JOIN principals p ON p.id = c.principal_id
 WHERE NOT c.revoked AND NOT k.retired AND NOT p.removed AND c.expires_at > (SELECT clock());
 

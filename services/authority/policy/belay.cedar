@@ -1,8 +1,8 @@
 // Who may do what. Whatever no rule permits is denied, and a rule that forbids wins over any that permits.
 //
 // Three things hold whatever this file says:
-// - Nobody but Belay's own services reaches another company.
-// - An agent may do what comes under a grant only if its responsible person may too.
+// - Nobody but Belay's own services reaches another company, and only instance admins manage the instance.
+// - An agent may do nothing that its responsible person may not, but report on its run and ask who it is.
 // - Whoever is denied, and may not read the resource, is told that it does not exist.
 
 @id("anyone may ask who they are")

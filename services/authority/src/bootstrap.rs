@@ -1,6 +1,7 @@
 //! Creates what a deployment needs before its first call, and is the way back in when every token is lost.
 //!
-//! A repeat creates only what is missing. It brings back nobody who was removed, and changes nobody's role.
+//! A repeat creates only what is missing. It brings back nobody who was removed, and changes nobody's role. If
+//! `instance-admin` was removed, that token is for the instance admin who has been one longest.
 
 use belay_service::guard::Actor;
 use belay_service::{CompanyId, Result, input};
@@ -65,13 +66,17 @@ async fn token(
             change.write(None, &new).await?;
             new
         }
+        Some(removed) if removed.company == CompanyId::INSTANCE => match change.first_admin().await? {
+            Some(successor) => successor,
+            None => return Ok(None),
+        },
         Some(_) | None => return Ok(None),
     };
     let credential = match change.lasting_credential(holder.id, LABEL, LONGEST_LIFE / 2).await? {
         Some(credential) => credential,
         None => {
             let new = NewCredential { label: LABEL.into(), task_ids: Vec::new(), lifetime: LONGEST_LIFE };
-            change.create_credential(&holder, &new).await?
+            change.create_credential(&holder, None, &new).await?
         }
     };
     change.token(credential.id).await.map(Some)

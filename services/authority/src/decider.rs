@@ -20,6 +20,8 @@ use crate::store::Store;
 
 /// A batch yields after this many questions, so that it holds up no other call.
 const QUESTIONS_AT_ONCE: usize = 32;
+/// More than all the tasks from a private one down to the deepest can name.
+const MOST_READERS: usize = 10_000;
 
 pub struct Decider {
     pub identifier: Identifier,
@@ -65,7 +67,7 @@ impl Decider {
         };
         let (principal, mut answers) = (Principal::from(&*who), Vec::with_capacity(request.questions.len()));
         for question in request.questions {
-            let (operation, resource) = parse(question, who.company())?;
+            let (operation, resource) = parse(question, &who)?;
             let answer = self.policy.decide(&who, operation, &resource)?;
             // What Belay's services are allowed was logged where it came in.
             let routine = matches!(*who, Identity::Service(_)) && answer.decision() == Decision::Allowed;
@@ -81,18 +83,23 @@ impl Decider {
     }
 }
 
-fn parse(question: Question, company: CompanyId) -> Result<(Operation, Resource), Refusal> {
+fn parse(question: Question, who: &Identity) -> Result<(Operation, Resource), Refusal> {
     let operation = question.operation();
     if operation == Operation::Unspecified {
         return Err(Reason::InvalidArgument.because("operation must be an Operation that this Belay knows"));
     }
     let mut resource = question.resource.unwrap_or_default();
     resource.company_id =
-        input::optional_uuid("resource.company_id", &resource.company_id)?.unwrap_or(company).to_string();
+        input::optional_uuid("resource.company_id", &resource.company_id)?.unwrap_or(who.company()).to_string();
     let Resource { task_id, run_id, workspace_id, agent_id, principal_name, .. } = &resource;
     for id in [task_id, run_id, workspace_id, agent_id, principal_name] {
         input::optional_id("each id of a resource", id)?;
     }
+    if resource.readers.len() > MOST_READERS {
+        return Err(input::invalid("resource.readers", format!("be at most {MOST_READERS}")));
+    }
+    // Nobody else's place among them matters, and Cedar would spend time on each.
+    resource.readers.retain(|reader| who.names().any(|name| name == reader));
     Ok((operation, resource))
 }
 

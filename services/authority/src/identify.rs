@@ -110,7 +110,12 @@ impl Identifier {
             Some(company) => of(company),
             None if admin.is_some() => None,
             // Any company may bind any subject, so a guess could send this person's work to a stranger.
-            None if people.len() > 1 => return Err(Refusal::from(Rejection::SeveralCompanies).into()),
+            None if people.len() > 1 => {
+                let ids: Vec<_> = people.iter().take(10).map(|person| person.who.company.to_string()).collect();
+                let why =
+                    format!("you are in several companies: name one in the header `belay-company`: {}", ids.join(", "));
+                return Err(Reason::Unauthenticated.because(why).into());
+            }
             None => people.first(),
         };
         let person = match (member, admin) {

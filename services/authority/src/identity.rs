@@ -124,6 +124,18 @@ impl Identity {
         Self::Agent(Agent { who, key: Key::Run { task: run.task }, record })
     }
 
+    /// The names by which it may read what is private: its own, and its responsible person's.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        let (own, responsible) = match self {
+            Self::Agent(Agent { who, record, .. }) => {
+                (Some(who), record.as_ref().and_then(|it| it.responsible.as_ref()))
+            }
+            Self::Person(Person { who, .. }) | Self::Platform(who) | Self::Connector(who) => (Some(who), None),
+            Self::Service(_) | Self::Hold(_) => (None, None),
+        };
+        own.into_iter().chain(responsible.map(|person| &person.who)).map(|who| &who.name)
+    }
+
     pub fn company(&self) -> CompanyId {
         match self {
             Self::Person(Person { who, .. })

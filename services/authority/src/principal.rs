@@ -102,6 +102,16 @@ impl Principal {
         Ok(())
     }
 
+    /// Whether they can make tokens for fewer people than they could.
+    pub fn ranks_below(&self, before: &Self) -> bool {
+        let rank = |principal: &Self| match principal.role.filter(|_| !principal.removed) {
+            Some(Role::Owner) => 2,
+            Some(Role::Admin) => 1,
+            Some(Role::Operator | Role::Viewer) | None => 0,
+        };
+        rank(self) < rank(before)
+    }
+
     pub fn is_owner(&self) -> bool {
         !self.removed && self.role == Some(Role::Owner)
     }

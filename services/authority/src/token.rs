@@ -61,7 +61,6 @@ pub enum Rejection {
     AgentRemoved,
     OtherCompany,
     NoMember,
-    SeveralCompanies,
 }
 
 impl From<Rejection> for Refusal {
@@ -74,7 +73,6 @@ impl From<Rejection> for Refusal {
             Rejection::AgentRemoved => "the run's agent was removed",
             Rejection::OtherCompany => "the token is not for that company",
             Rejection::NoMember => "no member has the token's subject: an admin sets it with `belay member put`",
-            Rejection::SeveralCompanies => "you are in several companies: name one in the header `belay-company`",
         })
     }
 }

@@ -21,7 +21,10 @@ impl Error {
     pub fn calling(service: &str, status: Status) -> Self {
         let refusal = Refusal::from(status);
         Self::Refused(match refusal.reason {
-            Reason::Unavailable | Reason::Unspecified | Reason::Unauthenticated | Reason::PermissionDenied => {
+            Reason::Unauthenticated | Reason::PermissionDenied => Reason::Unavailable.because(format!(
+                "the {service} service refuses the token of the service that was called: its operator must replace token_file"
+            )),
+            Reason::Unavailable | Reason::Unspecified => {
                 Reason::Unavailable.because(format!("the {service} service cannot be used: {refusal}"))
             }
             _ => refusal,

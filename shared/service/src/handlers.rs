@@ -1,10 +1,15 @@
 //! The part of a gRPC handler that is the same in every service.
 
+use std::time::Duration;
+
 use belay_api::Refusal;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tonic::Status;
 
-use crate::Result;
+use crate::{Result, input};
+
+/// Until it comes there is no permit, yet the call has a place among its company's streams.
+const FIRST_MESSAGE: Duration = Duration::from_secs(10);
 
 /// The reply of a streaming call. A [`Watch`](crate::guard::Watch) makes one.
 pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
@@ -13,7 +18,9 @@ pub type Replies<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 pub async fn peek<T: Clone + Default + Send + 'static>(
     mut requests: tonic::Streaming<T>,
 ) -> Result<(T, impl Stream<Item = Result<T, Refusal>> + Send + 'static)> {
-    let first = requests.message().await.map_err(Refusal::from)?.unwrap_or_default();
+    let first = tokio::time::timeout(FIRST_MESSAGE, requests.message()).await;
+    let first = first.map_err(|_| input::invalid("the first message", format!("come within {FIRST_MESSAGE:?}")))?;
+    let first = first.map_err(Refusal::from)?.unwrap_or_default();
     Ok((first.clone(), futures::stream::iter([Ok(first)]).chain(requests.map_err(Refusal::from))))
 }
 

@@ -25,6 +25,8 @@ use crate::accept;
 
 /// Far above the longest token, so that an oversized one gets a refusal that says so, and not a reset.
 const HEADER_BYTES: u32 = 128 * 1024;
+/// Finds a caller that vanished, whose quiet stream would otherwise keep its place for ever.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// How long calls in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(5);
 
@@ -144,6 +146,8 @@ impl Server {
         let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
         let serving = tonic::transport::Server::builder()
             .accept_http1(true)
+            .http2_keepalive_interval(Some(KEEP_ALIVE))
+            .http2_keepalive_timeout(Some(KEEP_ALIVE))
             .http2_max_header_list_size(HEADER_BYTES)
             .layer(tower::layer::layer_fn(InContext))
             .add_routes(routes.into())

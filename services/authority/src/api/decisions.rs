@@ -14,6 +14,9 @@ use super::{Api, scope};
 use crate::decider::Decider;
 use crate::token::{self, Bearer, HoldClaim, RunClaim};
 
+/// A batch counts as one call, and anybody may ask about themselves.
+const SMALL_BATCH: usize = 100;
+
 handlers! {
     impl AuthorityService for Api {
         type WatchAccessStream = WatchAccessResponse;
@@ -70,7 +73,15 @@ impl Api {
 
     async fn batch_authorize(&self, caller: Caller, request: BatchAuthorizeRequest) -> Result<BatchAuthorizeResponse> {
         // Anyone may ask about themselves, and so could otherwise fill the log with whatever they liked.
-        let filtering = request.filtering || request.subject.as_ref().is_none_or(|subject| subject.who.is_none());
+        let is_own = request.subject.as_ref().is_none_or(|subject| subject.who.is_none());
+        let filtering = request.filtering || is_own;
+        let is_service = matches!(
+            caller.principal().kind(),
+            PrincipalKind::Platform | PrincipalKind::Connector | PrincipalKind::Service
+        );
+        if !is_service && request.questions.len() > SMALL_BATCH {
+            return Err(input::invalid("questions", format!("be at most {SMALL_BATCH}, unless a service asks")).into());
+        }
         let (decider, subject) = self.subject(&caller, request.subject).await?;
         let request = BatchAuthorizeRequest { subject, questions: request.questions, filtering };
         decider.decide(&caller.principal().name, request).await

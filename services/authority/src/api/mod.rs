@@ -1,6 +1,7 @@
 //! The gRPC handlers. Authority's own calls pass the same policy as everyone else's.
 
 mod decisions;
+mod edit;
 pub mod jwks;
 mod principals;
 mod tokens;
@@ -8,16 +9,15 @@ mod tokens;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_api::authority::{Answer, PrincipalKind};
-use belay_service::guard::{self, Caller, Guard, Guarded, Op, Permit, Target, op};
-use belay_service::receipt::Receipt;
+use belay_api::authority::PrincipalKind;
+use belay_service::guard::{Caller, Guard, Guarded, Permit, Target};
 use belay_service::wake::Wakes;
 use belay_service::{CompanyId, Result};
-use prost::{Message, Name};
 
+pub use self::edit::Turns;
 use crate::decider::Decider;
-use crate::principal::{Kind, Principal};
-use crate::store::{Change, Store};
+use crate::principal::Kind;
+use crate::store::Store;
 
 #[derive(Clone)]
 pub struct Api {
@@ -25,6 +25,7 @@ pub struct Api {
     pub facts: Facts,
     pub decider: Guarded<Arc<Decider>>,
     pub wakes: Arc<Wakes>,
+    pub turns: Turns,
     pub retention: Duration,
 }
 
@@ -60,62 +61,8 @@ fn about(caller: &Caller, name: &str, kind: Option<Kind>) -> Target {
     Target::company(scope(caller)).principal(name, kind.map(PrincipalKind::from).unwrap_or_default())
 }
 
-/// A permitted request under its company's lock.
-struct Edit {
-    change: Change,
-    receipt: Receipt,
-    decider: Arc<Decider>,
-    /// The caller, unless they may manage owners.
-    below_owners: Option<Caller>,
-}
-
 impl Api {
     fn store<O>(&self, permit: &Permit<O>) -> &Store {
         &self.decider.open(permit).store
-    }
-
-    /// Rights are read anew, so that nobody undoes their own demotion at another replica.
-    async fn edit<O: Op>(
-        &self,
-        caller: &Caller,
-        target: &Target,
-        request_id: &str,
-        request: &impl Name,
-    ) -> Result<Edit> {
-        let permit = self.guard.permit::<O>(&caller.fresh(), target).await?;
-        let receipt = Receipt::new(&permit.actor(), request_id, request)?;
-        let over_owners =
-            self.guard.filter::<op::ManageOwners>(caller, &[Target::company(scope(caller))]).await? == [true];
-        let (change, decider) = (self.store(&permit).change(permit.actor()).await?, self.decider.open(&permit).clone());
-        Ok(Edit { change, receipt, decider, below_owners: (!over_owners).then(|| caller.clone()) })
-    }
-
-    async fn edit_instance(&self, caller: &Caller, request_id: &str, request: &impl Name) -> Result<Edit> {
-        self.edit::<op::ManageInstance>(caller, &Target::instance(), request_id, request).await
-    }
-}
-
-impl Edit {
-    async fn first_reply<R: Message + Default>(&mut self) -> Result<Option<R>> {
-        self.change.replay(&self.receipt).await
-    }
-
-    /// Who is an owner is known only under the lock.
-    fn may_touch(&self, principal: &Principal) -> Result<()> {
-        match self.below_owners.as_ref().filter(|_| principal.is_owner()) {
-            Some(caller) => {
-                let answer = Answer { rule: "only an owner or an instance admin may".into(), ..Answer::default() };
-                Err(guard::denied::<op::ManageOwners>(caller, &answer).into())
-            }
-            None => Ok(()),
-        }
-    }
-
-    async fn commit<R: Message>(mut self, reply: R) -> Result<R> {
-        self.change.record(&self.receipt, &reply).await?;
-        self.change.commit().await?;
-        // The notice would do this too, but perhaps only after the reply.
-        self.decider.identifier.forget();
-        Ok(reply)
     }
 }

@@ -7,7 +7,8 @@ use belay_service::guard::{Caller, Target, op};
 use belay_service::input::{self, Page};
 use belay_service::{Result, handlers};
 
-use super::{Api, Edit, about, scope};
+use super::edit::Edit;
+use super::{Api, about, scope};
 use crate::principal::{Kind, Principal, Role, Trust};
 
 handlers! {

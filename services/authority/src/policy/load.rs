@@ -46,7 +46,8 @@ impl Policy {
             let grant = grant.unwrap_or_default().to_owned();
             let own = rules.policies().filter(|rule| covers(rule.action_constraint(), &uid, &groups));
             let rules = PolicySet::from_policies(own.cloned())?;
-            anyhow::Ok((operation, Action { entity: Entity::new_no_attrs(uid, groups), grant, rules }))
+            let is_bounded = !matches!(operation, Operation::WhoAmI | Operation::ReportRun);
+            anyhow::Ok((operation, Action { entity: Entity::new_no_attrs(uid, groups), grant, is_bounded, rules }))
         };
         let actions = Operation::all().map(action).collect::<Result<_, _>>()?;
         Ok(Self { actions, rules: names(text, &rules), types, authorizer: Authorizer::new() })

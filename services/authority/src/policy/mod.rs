@@ -32,6 +32,8 @@ struct Action {
     entity: Entity,
     /// The grant that it comes under, or nothing.
     grant: String,
+    /// Whether an agent needs its responsible person to have it too.
+    is_bounded: bool,
     rules: PolicySet,
 }
 
@@ -49,6 +51,9 @@ impl Policy {
                 (true, _) => return Ok(answer(Decision::Denied, String::new())),
                 (false, _) => return Ok(answer(Decision::Hidden, OTHER_COMPANY.into())),
             }
+        }
+        if operation == Operation::ManageInstance && !matches!(who, Identity::Person(it) if it.is_instance_admin()) {
+            return Ok(answer(Decision::Denied, String::new()));
         }
         let resource = self.types.resource(what)?;
         let Verdict(allowed, rule) = self.judge(who, action, &resource)?;
@@ -68,7 +73,7 @@ impl Policy {
         let own = self.evaluate(self.types.principal(who)?, action, resource)?;
         if let Identity::Agent(Agent { record: Some(record), .. }) = who
             && own.0
-            && !action.grant.is_empty()
+            && action.is_bounded
         {
             let responsible = record.responsible.as_ref().map(|person| self.types.person(person)).transpose()?;
             let theirs = responsible.map(|person| self.evaluate(person, action, resource)).transpose()?;

@@ -41,7 +41,8 @@ fn no_policy_reaches_another_company() {
     let (policy, owner) = (Policy::parse(ANYTHING).unwrap(), Identity::Person(person(Role::Owner)));
     for operation in Operation::all() {
         let decide = |company| policy.decide(&owner, operation, &task(company)).unwrap().decision();
-        assert_eq!(decide(OURS), Decision::Allowed);
+        assert_eq!(decide(OURS) == Decision::Allowed, operation != Operation::ManageInstance);
+        assert_eq!(decide(CompanyId::INSTANCE) == Decision::Allowed, operation == Operation::WhoAmI, "{operation:?}");
         assert_eq!(decide(CompanyId(Uuid::max())), Decision::Hidden, "{operation:?}");
     }
 }
@@ -56,6 +57,12 @@ fn no_policy_gives_an_agent_more_than_its_responsible_person() {
         Answer { decision: Decision::Denied.into(), rule: RESPONSIBLE_PERSON.into(), grant: "task:mutate".into() };
     assert_eq!(stop(Some(person(Role::Viewer))), denied);
     assert_eq!(stop(None).decision(), Decision::Hidden);
+    let orphan =
+        |operation| policy.decide(&agent(None), operation, &task(OURS)).unwrap().decision() == Decision::Allowed;
+    assert_eq!(
+        Operation::all().filter(|it| orphan(*it)).collect::<Vec<_>>(),
+        [Operation::WhoAmI, Operation::ReportRun]
+    );
 }
 
 #[test]

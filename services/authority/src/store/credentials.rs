@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_api::{Reason, Refusal};
 use belay_service::input::Page;
-use belay_service::{CompanyId, Result, Time};
+use belay_service::{CompanyId, Result, Time, input};
 use sqlx::QueryBuilder;
 use uuid::Uuid;
 
@@ -13,11 +13,14 @@ use crate::identity::{Current, Identity};
 use crate::principal::{Kind, Principal};
 use crate::token::{self, Bearer};
 
+const MOST_WORKING: i64 = 10_000;
+
 #[derive(sqlx::FromRow)]
 pub struct Credential {
     pub id: Uuid,
     pub principal_name: String,
     pub label: String,
+    pub maker_name: Option<String>,
     pub task_ids: Vec<String>,
     pub key_id: String,
     pub created_at: Time,
@@ -74,13 +77,26 @@ impl Store {
 }
 
 impl Change {
-    pub async fn create_credential(&mut self, holder: &Principal, new: &NewCredential) -> Result<Credential> {
+    pub async fn create_credential(
+        &mut self,
+        holder: &Principal,
+        maker: Option<Uuid>,
+        new: &NewCredential,
+    ) -> Result<Credential> {
+        let working = sqlx::query_scalar("SELECT count(*) FROM current_credentials WHERE principal_id = $1");
+        if MOST_WORKING <= working.bind(holder.id).fetch_one(&mut *self.transaction).await? {
+            return Err(input::invalid(
+                "principal_name",
+                format!("have fewer than {MOST_WORKING} working tokens: revoke some"),
+            )
+            .into());
+        }
         let key = keys::signer(&mut *self.transaction, &self.secret).await?.ok_or_else(keys::none)?;
         // A token's times are whole seconds.
         let credential: Credential = sqlx::query_as(
-            "INSERT INTO credentials (company_id, id, principal_id, label, task_ids, key_id, created_at, expires_at)
-             SELECT $1, $2, $3, $4, $5, $6, now, date_trunc('second', now + make_interval(secs => $7 + 0.999))
-             FROM clock() AS now RETURNING *, $8 AS principal_name",
+            "INSERT INTO credentials (company_id, id, principal_id, label, task_ids, key_id, maker_id, created_at, expires_at)
+             SELECT $1, $2, $3, $4, $5, $6, $9, now, date_trunc('second', now + make_interval(secs => $7 + 0.999))
+             FROM clock() AS now RETURNING *, $8 AS principal_name, (SELECT name FROM principals WHERE id = $9) AS maker_name",
         )
         .bind(holder.company)
         .bind(Uuid::now_v7())
@@ -90,6 +106,7 @@ impl Change {
         .bind(&key.id)
         .bind(new.lifetime.as_secs_f64())
         .bind(&holder.name)
+        .bind(maker)
         .fetch_one(&mut *self.transaction)
         .await?;
         // Each new row clears out a few that are long dead, so the table needs no sweeper.

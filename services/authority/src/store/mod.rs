@@ -38,6 +38,12 @@ impl Store {
         Self { pool, secret: Arc::new(secret) }
     }
 
+    /// Grows whenever a caller in this company may have lost a right.
+    pub async fn narrowings(&self, company: CompanyId) -> Result<i64> {
+        let select = sqlx::query_scalar("SELECT sum(narrowings)::bigint FROM companies WHERE id IN ($1, $2)");
+        Ok(select.bind(company).bind(CompanyId::INSTANCE).fetch_one(&self.pool).await?)
+    }
+
     pub async fn change(&self, actor: Actor) -> Result<Change> {
         let mut change =
             Change { transaction: self.pool.begin().await?, actor, secret: self.secret.clone(), narrows: false };
@@ -61,11 +67,22 @@ impl Change {
         receipt.record(&mut self.transaction, reply).await
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    /// The count of [`Store::narrowings`], which then stands until this change ends.
+    pub async fn narrowings(&mut self) -> Result<i64> {
+        let select = "SELECT sum(narrowings)::bigint FROM (SELECT narrowings FROM companies WHERE id IN ($1, $2) FOR SHARE) AS held";
+        let select = sqlx::query_scalar(select).bind(self.actor.company).bind(CompanyId::INSTANCE);
+        Ok(select.fetch_one(&mut *self.transaction).await?)
+    }
+
+    /// Says whether somebody may have lost a right.
+    pub async fn commit(mut self) -> Result<bool> {
         if self.narrows {
+            let count = sqlx::query("UPDATE companies SET narrowings = narrowings + 1 WHERE id = $1");
+            count.bind(self.actor.company).execute(&mut *self.transaction).await?;
             wake::send(&mut self.transaction, &[guard::topic(self.actor.company)]).await?;
         }
-        Ok(self.transaction.commit().await?)
+        self.transaction.commit().await?;
+        Ok(self.narrows)
     }
 
     async fn audit(&mut self, change: &str, subject: &str, detail: &str) -> Result<()> {

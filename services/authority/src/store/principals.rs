@@ -48,6 +48,13 @@ impl Change {
         Ok(select.bind(self.actor.company).bind(name).fetch_optional(&mut *self.transaction).await?)
     }
 
+    /// The one who has been an instance admin longest.
+    pub async fn first_admin(&mut self) -> Result<Option<Principal>> {
+        let select =
+            "SELECT * FROM principals WHERE company_id = $1 AND kind = 'person' AND NOT removed ORDER BY id LIMIT 1";
+        Ok(sqlx::query_as(select).bind(CompanyId::INSTANCE).fetch_optional(&mut *self.transaction).await?)
+    }
+
     pub async fn principal(&mut self, name: &str) -> Result<Principal> {
         let found = self.find(name).await?.filter(|found| !found.removed);
         Ok(found.ok_or_else(|| Refusal::not_found("principal", name))?)
@@ -96,6 +103,14 @@ impl Change {
         })?;
         if after.removed {
             let revoke = sqlx::query("UPDATE credentials SET revoked = true WHERE principal_id = $1 AND NOT revoked");
+            revoke.bind(after.id).execute(&mut *self.transaction).await?;
+        }
+        // They have seen these, and could go on as somebody else.
+        if before.is_some_and(|before| after.ranks_below(before)) {
+            let revoke = sqlx::query(
+                "UPDATE credentials c SET revoked = true FROM principals p
+                 WHERE c.maker_id = $1 AND NOT c.revoked AND p.id = c.principal_id AND p.id <> $1 AND p.kind = 'person'",
+            );
             revoke.bind(after.id).execute(&mut *self.transaction).await?;
         }
         // Even a new agent can lose a right: its runs were bound by no responsible person until now.

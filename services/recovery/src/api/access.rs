@@ -1,6 +1,8 @@
 //! Permits for tasks and runs, and hiding from a reply what its caller may not read.
 
-use belay_api::recovery::{Task, Wait};
+use std::collections::{BTreeSet, HashSet};
+
+use belay_api::recovery::Task;
 use belay_service::guard::{Caller, Op, Permit, Privacy, Target, Watch, op};
 use belay_service::{CompanyId, Result, RunId, input};
 
@@ -54,42 +56,49 @@ impl Api {
         self.guard.watch(caller, own_task.into_iter().chain([topic::readers(company)]).collect(), permit).await
     }
 
-    /// Whether the caller may read each of these tasks, in one round trip.
-    pub(super) async fn readable(&self, caller: &Caller, tasks: &[&str]) -> Result<Vec<bool>> {
+    /// Those of these tasks that the caller may read, in one round trip.
+    pub(super) async fn readable(&self, caller: &Caller, tasks: BTreeSet<&str>) -> Result<HashSet<String>> {
         if tasks.is_empty() {
-            return Ok(Vec::new());
+            return Ok(HashSet::new());
         }
-        self.guard.filter::<op::ReadTask>(caller, &self.facts.tasks(caller.company()?, tasks).await?).await
+        let tasks = Vec::from_iter(tasks);
+        let targets = self.facts.tasks(caller.company()?, &tasks, Some(&caller.names())).await?;
+        let answers = self.guard.filter::<op::ReadTask>(caller, &targets).await?;
+        Ok(tasks.into_iter().zip(answers).filter(|(_, readable)| *readable).map(|(task, _)| task.into()).collect())
     }
 
     /// The tasks that the caller may read, each as they may see it.
     pub(super) async fn visible(&self, caller: &Caller, tasks: Vec<Task>) -> Result<Vec<Task>> {
-        let ids = tasks.iter().flat_map(|task| [task.id.as_str()].into_iter().chain(ahead(task)));
-        let mut answers = self.readable(caller, &ids.collect::<Vec<_>>()).await?.into_iter();
-        let visible = tasks.into_iter().filter_map(|task| {
-            let readable = answers.next()?;
-            let hidden_ahead = ahead(&task).is_some() && !answers.next()?;
-            readable.then(|| if hidden_ahead { without_ahead(task) } else { task })
-        });
-        Ok(visible.collect())
+        let ids = tasks.iter().flat_map(|task| others(task).chain([task.id.as_str()]));
+        let readable = self.readable(caller, ids.collect()).await?;
+        Ok(tasks
+            .into_iter()
+            .filter(|task| readable.contains(&task.id))
+            .map(|task| naming_only(&readable, task))
+            .collect())
     }
 
     /// A task that the caller may read, as they may see it. It never fails, since a change may have committed.
     pub(super) async fn shown(&self, caller: &Caller, task: Option<Task>) -> Option<Task> {
         let task = task?;
-        let answers = self.readable(caller, &Vec::from_iter(ahead(&task))).await;
-        Some(if answers.is_ok_and(|answers| !answers.contains(&false)) { task } else { without_ahead(task) })
+        let readable = self.readable(caller, others(&task).collect()).await.unwrap_or_default();
+        Some(naming_only(&readable, task))
     }
 }
 
-/// The other task that this one waits behind.
-fn ahead(task: &Task) -> Option<&str> {
-    Some(task.continuation.as_ref()?.wait.as_ref()?.ahead_task_id.as_str()).filter(|id| !id.is_empty())
+/// The other tasks that this one names.
+fn others(task: &Task) -> impl Iterator<Item = &str> {
+    let ahead = task.continuation.iter().flat_map(|it| &it.wait).map(|wait| wait.ahead_task_id.as_str());
+    ahead.chain(task.facts.iter().map(|facts| facts.parent_id.as_str())).filter(|id| !id.is_empty())
 }
 
-pub(super) fn without_ahead(mut task: Task) -> Task {
-    if let Some(wait) = task.continuation.as_mut().and_then(|continuation| continuation.wait.as_mut()) {
-        *wait = Wait { reason: wait.reason, until_time: wait.until_time, ..Wait::default() };
+pub(super) fn naming_only(readable: &HashSet<String>, mut task: Task) -> Task {
+    let wait = task.continuation.as_mut().and_then(|continuation| continuation.wait.as_mut());
+    if let Some(wait) = wait.filter(|wait| !readable.contains(&wait.ahead_task_id)) {
+        (wait.ahead_task_id, wait.holder_run_id) = Default::default();
+    }
+    if let Some(facts) = task.facts.as_mut().filter(|facts| !readable.contains(&facts.parent_id)) {
+        facts.parent_id.clear();
     }
     task
 }

@@ -14,6 +14,13 @@ impl Api {
         let target = self.task_target(&caller, &request.task_id).await?;
         let store = self.store.open(&self.guard.permit::<op::ReadTask>(&caller, &target).await?);
         let state = store.read(caller.company()?, Load::task(&request.task_id)).await?;
+        // The change that this read has found may be the one that hid the task.
+        if state.task.facts.access.private || state.task.facts.parent.is_some() {
+            let now = self.task_target(&caller, &request.task_id).await?;
+            if now != target {
+                self.guard.permit::<op::ReadTask>(&caller, &now).await?;
+            }
+        }
         let task = self.shown(&caller, Some(View::new(&state, &store.settings).task())).await;
         Ok(GetTaskResponse { task, resource: Some(target.resource()) })
     }
@@ -53,9 +60,9 @@ impl Api {
             .list_actions(company, filter, &page, |state, action| View::new(state, &store.settings).action(action));
         let (mut actions, next_page_token) = list.await?;
         if task.is_none() {
-            let tasks: Vec<_> = actions.iter().map(|action| action.task_id.as_str()).collect();
-            let mut readable = self.readable(&caller, &tasks).await?.into_iter();
-            actions.retain(|_| readable.next() == Some(true));
+            let readable =
+                self.readable(&caller, actions.iter().map(|action| action.task_id.as_str()).collect()).await?;
+            actions.retain(|action| readable.contains(&action.task_id));
         }
         Ok(ListActionsResponse { actions, next_page_token })
     }

@@ -7,10 +7,9 @@ use belay_service::guard::{self, Caller, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Result, input};
 
-use super::access::without_ahead;
+use super::access::naming_only;
 use super::view::View;
 use super::{Api, parse};
-use crate::Settings;
 use crate::rules::task::{self, Change};
 use crate::rules::{TaskState, stop};
 use crate::store::Load;
@@ -36,7 +35,7 @@ impl Api {
             Load { workspace, create: true, ..Load::task(&request.task_id) },
             &receipt,
             |state, moment| {
-                check_version(state, &store.settings, request.expected_version)?;
+                check_version(state, request.expected_version, || View::new(state, &store.settings).task())?;
                 task::put(state, moment, &changes);
                 Ok(())
             },
@@ -89,7 +88,9 @@ impl Api {
             Load::task(&request.task_id),
             &receipt,
             |state, moment| {
-                check_version(state, &store.settings, request.expected_version)?;
+                // Authority cannot be asked under the lock, so no other task is named.
+                let current = || naming_only(&Default::default(), View::new(state, &store.settings).task());
+                check_version(state, request.expected_version, current)?;
                 stop::reopen(state, moment)
             },
             |state, ()| ReopenTaskResponse { task: Some(View::new(state, &store.settings).task()) },
@@ -99,9 +100,9 @@ impl Api {
 }
 
 /// A conflict carries the current task, if there is one.
-fn check_version(state: &TaskState, settings: &Settings, seen: Option<u64>) -> Result<(), Refusal> {
+fn check_version(state: &TaskState, seen: Option<u64>, current: impl FnOnce() -> Task) -> Result<(), Refusal> {
     state.task.check_version(seen).map_err(|conflict| match state.task.version {
         0 => conflict,
-        _ => conflict.with_detail(&without_ahead(View::new(state, settings).task())),
+        _ => conflict.with_detail(&current()),
     })
 }

@@ -30,12 +30,12 @@ impl Facts {
     }
 
     pub async fn task(&self, company: CompanyId, task: &str) -> Result<Target> {
-        Ok(self.tasks(company, &[task]).await?.pop().unwrap_or_else(|| missing(company).task(task)))
+        Ok(self.tasks(company, &[task], None).await?.pop().unwrap_or_else(|| missing(company).task(task)))
     }
 
     /// One for each id. A task is as private as its nearest private ancestor, and its readers are all who are named
-    /// from there down to it.
-    pub async fn tasks(&self, company: CompanyId, tasks: &[&str]) -> Result<Vec<Target>> {
+    /// from there down to it. They can be thousands, so a caller with many tasks asks only about `some`.
+    pub async fn tasks(&self, company: CompanyId, tasks: &[&str], some: Option<&[&str]>) -> Result<Vec<Target>> {
         let rows: Vec<Row> = sqlx::query_as(
             "WITH RECURSIVE up AS (
                SELECT id AS task, agent_id AS agent, parent_id, private, 1 AS depth,
@@ -47,11 +47,13 @@ impl Facts {
              )
              SELECT task, agent, bool_or(private) AS private,
                     coalesce(array_agg(DISTINCT name) FILTER (WHERE name IS NOT NULL), '{}') AS readers
-             FROM up, unnest(names) AS name GROUP BY task, agent",
+             FROM up LEFT JOIN unnest(coalesce($4, names)) AS name ON $4 IS NULL OR name = ANY(names)
+             GROUP BY task, agent",
         )
         .bind(company)
         .bind(tasks)
         .bind(tree::DEEPEST)
+        .bind(some)
         .fetch_all(&self.0)
         .await?;
         let target = |row: Row| (row.task, Target::company(company).assigned_to(row.agent).privacy(row.privacy));

@@ -1,6 +1,6 @@
 //! Permits for workspaces and holds.
 
-use belay_service::guard::{Caller, Op, Permit, Watch};
+use belay_service::guard::{Caller, Op, Permit, Privacy, Target, Watch};
 use belay_service::{CompanyId, Result, WorkspaceId, input};
 
 use super::Api;
@@ -13,7 +13,12 @@ impl Api {
         company: CompanyId,
         id: WorkspaceId,
     ) -> Result<Permit<O>> {
-        self.guard.permit(caller, &self.facts.workspace(company, id).await?).await
+        let target = match caller.company() {
+            // Not even the decision log may show whether another company has it.
+            Ok(own) if own != company => Target::company(company).workspace(id).privacy(Privacy::MISSING),
+            _ => self.facts.workspace(company, id).await?,
+        };
+        self.guard.permit(caller, &target).await
     }
 
     pub(super) async fn permit_hold<O: Op>(&self, caller: &Caller, key: HoldKey) -> Result<Permit<O>> {

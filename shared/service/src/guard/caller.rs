@@ -15,6 +15,7 @@ use crate::{CompanyId, Result, RunId, Time, input};
 pub struct Caller {
     known: Arc<Known>,
     fresh: bool,
+    repeating: bool,
 }
 
 struct Known {
@@ -26,7 +27,7 @@ struct Known {
 
 impl Caller {
     pub(super) fn new(key: blake3::Hash, token: &str, principal: Principal, expires: Option<Time>) -> Self {
-        Self { known: Arc::new(Known { key, token: token.into(), principal, expires }), fresh: false }
+        Self { known: Arc::new(Known { key, token: token.into(), principal, expires }), fresh: false, repeating: false }
     }
 
     /// Splits a request that has passed [`Guard::around`](super::Guard::around) into its sender and its message.
@@ -38,6 +39,20 @@ impl Caller {
     /// The same caller, about whom authority reads everything anew for each decision.
     pub fn fresh(&self) -> Self {
         Self { fresh: true, ..self.clone() }
+    }
+
+    /// The same caller, asking again for what was logged when their stream opened.
+    pub(super) fn repeating(&self) -> Self {
+        Self { repeating: true, ..self.clone() }
+    }
+
+    pub(super) fn is_repeating(&self) -> bool {
+        self.repeating
+    }
+
+    /// The only names among a resource's readers that can matter to this caller.
+    pub fn names(&self) -> [&str; 2] {
+        [&self.principal().name, &self.principal().responsible_person]
     }
 
     pub fn principal(&self) -> &Principal {

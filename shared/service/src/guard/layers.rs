@@ -64,7 +64,7 @@ fn refuse(why: impl Into<Status>) -> Reply {
 fn authenticate(guard: Guard, request: Request, next: Next) -> Reply {
     async move {
         let (mut head, body) = request.into_parts();
-        match guard.identify(&head.headers).await {
+        match guard.identify(&head.headers, STREAMING.contains(head.uri.path())).await {
             Ok(caller) => {
                 head.extensions.insert(caller);
                 next.oneshot(Request::from_parts(head, body)).await

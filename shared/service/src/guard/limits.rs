@@ -1,14 +1,14 @@
 //! How much of a replica one company may use.
 //!
-//! Its agents have a share apart from its people and services, so an agent cannot lock out whoever would stop it. No
-//! other call spends what a run needs to report, so a limit never loses a run.
+//! Its services, its admins, its other people and its agents each have a share, so nobody can lock out whoever would
+//! stop them. No other call spends what a run needs to report, so a limit never loses a run.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use belay_api::authority::PrincipalKind;
+use belay_api::authority::{PrincipalKind, Role};
 use belay_api::{Reason, Refusal};
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota};
@@ -23,7 +23,7 @@ const OWN: Quota = Quota::per_second(NonZeroU32::new(100).unwrap());
 /// Nothing says when a stream will close.
 const STREAM_RETRY: Duration = Duration::from_secs(1);
 
-/// For each company, at each replica.
+/// For each share of each company, at each replica.
 #[derive(Clone, Copy, Debug, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -43,7 +43,9 @@ impl Default for Limits {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Share {
-    Company(CompanyId),
+    Services(CompanyId),
+    Admins(CompanyId),
+    People(CompanyId),
     Agents(CompanyId),
     /// Of the run with this id.
     Own(PrincipalKind, String),
@@ -55,7 +57,11 @@ impl Share {
         let company = caller.company().unwrap_or(CompanyId::INSTANCE);
         match caller.principal().kind() {
             PrincipalKind::Service => None,
-            PrincipalKind::Person | PrincipalKind::Platform | PrincipalKind::Connector => Some(Self::Company(company)),
+            PrincipalKind::Platform | PrincipalKind::Connector => Some(Self::Services(company)),
+            PrincipalKind::Person if matches!(caller.principal().role(), Role::Owner | Role::Admin) => {
+                Some(Self::Admins(company))
+            }
+            PrincipalKind::Person => Some(Self::People(company)),
             PrincipalKind::Agent | PrincipalKind::Run | PrincipalKind::Hold | PrincipalKind::Unspecified => {
                 Some(Self::Agents(company))
             }
@@ -80,7 +86,8 @@ impl Limiter {
         let (principal, is_report) = (caller.principal(), REPORTS.contains(&method));
         let (share, quota) = match (principal.kind(), is_report, Share::of(caller)) {
             (_, _, None) | (PrincipalKind::Platform, true, _) => return Ok(()),
-            (kind @ PrincipalKind::Run, true, _) | (kind @ PrincipalKind::Hold, ..) => {
+            (kind @ PrincipalKind::Run, true, _) => (Share::Own(kind, principal.id.clone()), OWN),
+            (kind @ PrincipalKind::Hold, ..) if method.starts_with("/belay.workspace.") => {
                 (Share::Own(kind, principal.id.clone()), OWN)
             }
             (_, _, Some(share)) => {

@@ -18,7 +18,6 @@ use belay_api::authority::{
 };
 use belay_api::time::from_timestamp;
 use belay_api::{Reason, Refusal};
-use prost::Message;
 
 pub use self::caller::Caller;
 pub use self::limits::Limits;
@@ -30,8 +29,6 @@ use crate::wake::Wakes;
 
 /// The most questions in one batch.
 pub const LARGEST_BATCH: usize = 2_000;
-/// Long lists of readers could otherwise pass gRPC's limit on a message.
-const BATCH_BYTES: usize = 2 << 20;
 
 /// Whatever decides: the authority service over gRPC or, inside that service, the policy itself.
 #[tonic::async_trait]
@@ -53,14 +50,15 @@ pub struct Guard {
 impl Guard {
     /// `wakes` must hear of every lost right, on a [`topic`].
     pub fn new(authority: Arc<dyn Authority>, limits: Limits, wakes: Arc<Wakes>) -> Self {
-        let callers = moka::sync::Cache::builder().max_capacity(50_000).time_to_live(Duration::from_secs(600));
+        let callers = moka::sync::Cache::builder().max_capacity(50_000).time_to_live(Duration::from_secs(60));
         Self { authority, callers: callers.build(), limiter: Arc::new(limits::Limiter::new(limits)), wakes }
     }
 
-    async fn identify(&self, headers: &http::HeaderMap) -> Result<Caller> {
+    /// `anew` is for a caller who is about to keep something, and so must not be one who was revoked.
+    async fn identify(&self, headers: &http::HeaderMap, anew: bool) -> Result<Caller> {
         let (token, company_id) = caller::credentials(headers)?;
         let key = blake3::Hasher::new().update(company_id.as_bytes()).update(b" ").update(token.as_bytes()).finalize();
-        if let Some(caller) = self.callers.get(&key) {
+        if let Some(caller) = self.callers.get(&key).filter(|_| !anew) {
             return Ok(caller);
         }
         let subject = Subject { who: Some(Who::Token(token.into())), company_id, fresh: false };
@@ -73,7 +71,7 @@ impl Guard {
 
     /// Asks authority whether the caller may do `O` to the target.
     pub async fn permit<O: Op>(&self, caller: &Caller, target: &Target) -> Result<Permit<O>> {
-        let (principal, mut answers) = self.ask(caller, vec![question::<O>(target)], false).await?;
+        let (principal, mut answers) = self.ask(caller, vec![question::<O>(target)], caller.is_repeating()).await?;
         let answer = answers.pop().unwrap_or_default();
         match answer.decision() {
             Decision::Allowed => Ok(Permit::new(Actor::of(&principal, target.company_id()))),
@@ -86,14 +84,17 @@ impl Guard {
 
     /// Which of the targets the caller may do `O` to, for choosing what to show. A page costs one round trip.
     pub async fn filter<O: Op>(&self, caller: &Caller, targets: &[Target]) -> Result<Vec<bool>> {
-        let (mut allowed, mut questions) = (Vec::new(), targets.iter().map(question::<O>).peekable());
-        while questions.peek().is_some() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some(question) = questions.next_if(|_| batch.len() < LARGEST_BATCH && bytes < BATCH_BYTES) {
-                bytes += question.encoded_len();
-                batch.push(question);
+        let mut allowed = Vec::new();
+        for batch in targets.chunks(LARGEST_BATCH) {
+            let (principal, answers) = self.ask(caller, batch.iter().map(question::<O>).collect(), true).await?;
+            // The targets may name only the readers of `Caller::names`.
+            if principal.responsible_person != caller.principal().responsible_person
+                && batch.iter().any(Target::is_private)
+            {
+                return Err(Reason::Unavailable
+                    .because("the agent's responsible person has just changed: repeat the call")
+                    .into());
             }
-            let (_, answers) = self.ask(caller, batch, true).await?;
             allowed.extend(answers.iter().map(|answer| answer.decision() == Decision::Allowed));
         }
         Ok(allowed)
@@ -113,6 +114,9 @@ impl Guard {
             self.callers.invalidate(caller.key());
             return Err(rejected(reply.rejection).into());
         };
+        if principal != *caller.principal() {
+            self.callers.invalidate(caller.key());
+        }
         if reply.answers.len() != asked {
             return Err(anyhow::anyhow!("authority answered {} of {asked} questions", reply.answers.len()).into());
         }

@@ -17,7 +17,7 @@ impl Privacy {
     pub const MISSING: Self = Self { private: true, readers: Vec::new() };
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     company: CompanyId,
     resource: Resource,
@@ -61,6 +61,10 @@ impl Target {
     pub fn principal(mut self, name: &str, kind: PrincipalKind) -> Self {
         (self.resource.principal_name, self.resource.principal_kind) = (name.into(), kind.into());
         self
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.resource.private
     }
 
     pub(super) fn company_id(&self) -> CompanyId {

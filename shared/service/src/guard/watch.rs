@@ -49,7 +49,7 @@ impl Guard {
         let notices = companies.map(topic).chain(topics).map(|topic| self.wakes.subscribe(topic)).collect();
         let (caller, expires, checked) = (caller.fresh(), caller.expires(), Instant::now());
         let first = permit(caller.clone()).await?;
-        let check: Check = Arc::new(move || permit(caller.clone()).map_ok(drop).boxed());
+        let check: Check = Arc::new(move || permit(caller.repeating()).map_ok(drop).boxed());
         let lost = AbortOnDropHandle::new(tokio::spawn(until_lost(check.clone(), notices, expires)));
         Ok((first, Watch { check, checked, lost }))
     }
