@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::Reason;
-use belay_api::recovery::{Ending, SaveState, Started};
+use belay_api::recovery::{AddAttachmentRequest, Ending, ReadAttachmentRequest, SaveState, Started};
 use belay_api::workspace::create_workspace_request::Kind;
 use belay_api::workspace::*;
 use belay_client::request_id;
@@ -11,6 +11,7 @@ use tonic::Status;
 
 use crate::repairs::stage::{Repair, Stage, archive, done, in_state};
 use crate::support::deployment::Deployment;
+use crate::support::in_time;
 use crate::support::platform::*;
 use crate::support::provider::{External, Fault};
 use crate::support::sandbox::{Sandbox, as_hold};
@@ -214,4 +215,22 @@ async fn a_destroyed_sandbox_leaves_its_latest_checkpoint_which_a_workspace_may_
         stage.owner.until("resumed", |task| task.continuation.is_none() && in_state(SaveState::Complete)(task)).await;
     assert_eq!(save(&task).changes.unwrap().added, 2, "what came from the checkpoint is a change to the head");
     assert_eq!(stage.next_files(&workspace.id).await, resumed);
+}
+
+#[tokio::test]
+async fn readers_who_do_not_read_hold_up_no_other_call_to_the_workspace_service() {
+    let stage = Stage::start().await;
+    stage.platform.put("t", facts("")).await;
+    let tar = archive(&[("large", &"many words\n".repeat(1 << 20))]);
+    let piece = |tar: &[u8]| AddAttachmentRequest { request_id: request_id(), task_id: "t".into(), tar: tar.into() };
+    let pieces = futures::stream::iter(tar.chunks(1 << 20).map(piece).collect::<Vec<_>>());
+    let attachment = stage.platform.recovery().add_attachment(pieces).await.unwrap().into_inner().attachment.unwrap();
+
+    let mut stalled = Vec::new();
+    for _ in 0..8 {
+        let request = ReadAttachmentRequest { task_id: "t".into(), attachment_id: attachment.id.clone() };
+        stalled.push(in_time("a read", stage.deployment.owner().recovery().read_attachment(request)).await.unwrap());
+        // One reader who does read takes as long as the others need to fill every buffer on their way.
+        assert_eq!(in_time("a whole read", stage.platform.attached("t", &attachment.id)).await.len(), 1);
+    }
 }

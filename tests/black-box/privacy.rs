@@ -88,7 +88,7 @@ async fn an_instance_admin_is_no_reader_by_sharing_a_name_with_one() {
 
     namesake.get("t").await;
     assert_eq!(refused(deployment.client(visitor.clone()).try_get("t").await), Reason::NotFound);
-    assert_eq!(refused(deployment.admin_with(visitor).create_token("", &[]).await), Reason::InvalidArgument);
+    assert_eq!(refused(deployment.admin_with(visitor).create_token("", &[]).await), Reason::NotFound);
 }
 
 #[tokio::test]

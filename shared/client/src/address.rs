@@ -15,6 +15,11 @@ use tonic::transport::{Channel, Endpoint};
 use crate::connector::Connector;
 use crate::{Error, Tls};
 
+/// How much of one call may arrive before it is read.
+pub const STREAM_WINDOW: u32 = 1 << 20;
+/// The same for a whole connection, and the most that HTTP/2 allows. Services share one among all their callers, and
+/// a few stalled transfers would use up a small one and stop every other call.
+pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Finds a peer that vanished without closing its socket, which a quiet stream would otherwise wait on for ever.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -45,14 +50,18 @@ impl Address {
                     let socket = SocketPath::new(&path);
                     async move { UnixStream::connect(socket?.name()).await.map(TokioIo::new) }
                 });
-                Ok(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector))
+                Ok(roomy(Endpoint::from_static("http://localhost")).connect_with_connector_lazy(connector))
             }
         }
     }
 }
 
 fn watched(endpoint: Endpoint) -> Endpoint {
-    endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEP_ALIVE)
+    roomy(endpoint).connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(KEEP_ALIVE)
+}
+
+fn roomy(endpoint: Endpoint) -> Endpoint {
+    endpoint.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW)
 }
 
 impl FromStr for Address {

@@ -14,6 +14,7 @@ use crate::{Result, Time};
 
 /// Serializes `belay migrate` across services: creating roles and schemas is not safe to race.
 const MIGRATION_LOCK: i64 = 0x62_65_6c_61_79;
+const TRUSTED_IDLE: Duration = Duration::from_millis(50);
 const RACE_RETRIES: usize = 5;
 
 /// How a service reaches its database.
@@ -101,6 +102,12 @@ impl Schema {
             std::cmp::Ordering::Equal => {}
         }
         let pool = PgPoolOptions::new().max_connections(settings.connections).acquire_timeout(Duration::from_secs(5));
+        // A ping before every statement would double its cost. A connection in steady use shows a fault by itself.
+        let pool = pool.test_before_acquire(false).before_acquire(|connection, about| {
+            Box::pin(async move {
+                if about.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) }
+            })
+        });
         Ok(pool.connect_lazy_with(options))
     }
 }

@@ -146,6 +146,8 @@ impl Server {
         let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
         let serving = tonic::transport::Server::builder()
             .accept_http1(true)
+            .initial_stream_window_size(belay_client::STREAM_WINDOW)
+            .initial_connection_window_size(belay_client::CONNECTION_WINDOW)
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .http2_keepalive_timeout(Some(KEEP_ALIVE))
             .http2_max_header_list_size(HEADER_BYTES)

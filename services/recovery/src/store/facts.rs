@@ -30,7 +30,20 @@ impl Facts {
     }
 
     pub async fn task(&self, company: CompanyId, task: &str) -> Result<Target> {
-        Ok(self.tasks(company, &[task], None).await?.pop().unwrap_or_else(|| missing(company).task(task)))
+        // Nearly every call comes here, and most need no walk up the tree, which costs ten times as much.
+        let own = sqlx::query_as(
+            "SELECT agent_id, private, array_remove(grantees || agent_id || responsible_person, NULL),
+                    parent_id IS NOT NULL AND NOT private
+             FROM tasks WHERE company_id = $1 AND id = $2",
+        );
+        let target = match own.bind(company).bind(task).fetch_optional(&self.0).await? {
+            Some((agent, private, readers, false)) => {
+                Some(Target::company(company).assigned_to(agent).privacy(Privacy { private, readers }))
+            }
+            Some((.., true)) => self.tasks(company, &[task], None).await?.pop(),
+            None => None,
+        };
+        Ok(target.unwrap_or_else(|| missing(company)).task(task))
     }
 
     /// One for each id. A task is as private as its nearest private ancestor, and its readers are all who are named
