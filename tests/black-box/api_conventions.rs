@@ -83,7 +83,8 @@ async fn bad_ids_are_refused_but_an_ending_never_is() {
     let task = "é".repeat(127);
     platform.put(&task, facts("")).await;
     let retry_after = Some(prost_types::Duration { seconds: i64::MAX, nanos: 0 });
-    let report = Report::Failure(RunFailure { ending: 99, text: "\0é".repeat(20_000), retry_after });
+    let report =
+        Report::Failure(RunFailure { ending: 99, text: "\0é".repeat(20_000), retry_after, ..Default::default() });
     let run = platform.finish(&platform.start(&task).await, report).await;
     assert_eq!((run.ending(), run.text), (Ending::Unclassified, "\u{fffd}é".repeat(6_000)));
 }

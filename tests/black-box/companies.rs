@@ -295,8 +295,8 @@ async fn another_companys_id_is_answered_like_one_that_names_nothing() {
 async fn a_private_task_or_workspace_is_answered_like_one_that_does_not_exist() {
     let cast = Cast::start().await;
     let (mut absent, mut twins) = (cast.private.clone(), Vec::new());
-    let Ids { task, child, workspace, run, dead_run, attachment, snapshot, .. } = &mut absent.ids;
-    for id in [task, child, workspace, run, dead_run, attachment, snapshot] {
+    let Ids { task, child, workspace, run, dead_run, action, attachment, snapshot, .. } = &mut absent.ids;
+    for id in [task, child, workspace, run, dead_run, action, attachment, snapshot] {
         let made_up = twin(id);
         twins.push((std::mem::replace(id, made_up.clone()), made_up));
     }

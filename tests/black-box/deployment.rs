@@ -129,7 +129,14 @@ async fn one_trace_spans_all_three_services_and_links_to_the_work_it_caused() {
         panic!()
     };
     platform
-        .finish(&started, Report::Result(RunResult { next_step: NextStep::Done.into(), text: "planted text".into() }))
+        .finish(
+            &started,
+            Report::Result(RunResult {
+                next_step: NextStep::Done.into(),
+                text: "planted text".into(),
+                ..Default::default()
+            }),
+        )
         .await;
 
     let services = |spans: &Spans, trace: &[u8]| -> BTreeSet<String> {

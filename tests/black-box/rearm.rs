@@ -27,7 +27,7 @@ fn due(task: &Task) -> Time {
 }
 
 async fn times(scene: &Scene, kind: &str) -> Vec<Time> {
-    let select = sqlx::query_scalar("SELECT at FROM belay_recovery.events WHERE kind = $1 ORDER BY id").bind(kind);
+    let select = sqlx::query_scalar("SELECT at FROM belay_recovery.events WHERE kind = $1 ORDER BY number").bind(kind);
     select.fetch_all(&scene.deployment.database).await.unwrap()
 }
 
@@ -200,7 +200,8 @@ async fn a_hang_or_an_answer_about_another_incarnation_is_no_proof_and_still_set
 async fn a_company_may_give_up_before_the_rearms_are_spent() {
     let mut scene = Scene::with(ONE_ATTEMPT).await;
     scene.exhausted("t", result(NextStep::Done)).await.mend();
-    let settings = Some(CompanySettings { give_up_after: Some(duration(Duration::from_mins(5))) });
+    let settings =
+        Some(CompanySettings { give_up_after: Some(duration(Duration::from_mins(5))), ..Default::default() });
     scene
         .owner
         .recovery()

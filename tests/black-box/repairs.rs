@@ -65,7 +65,7 @@ async fn recover_workspace_saves_retained_files_and_after_a_fallback_attaches_th
 #[tokio::test]
 async fn retry_export_commits_the_result_with_one_audit_entry_however_often_it_is_asked() {
     let stage = Stage::start().await;
-    let case = stage.failing("t", Fault::Unreadable, result(NextStep::InReview)).await;
+    let case = stage.failing("t", Fault::Unreadable, result(NextStep::Blocked)).await;
     assert_eq!(latest(&stage.owner.get("t").await).result_state(), ResultState::Accepted);
     case.run.fail(Fault::HeldOpen);
     let replies = join_all((0..4).map(|_| stage.ask(Repair::RetryExport, &case.ask))).await;
@@ -80,7 +80,7 @@ async fn retry_export_commits_the_result_with_one_audit_entry_however_often_it_i
 
     case.run.mend();
     let task = repair(&stage, &case, Repair::RetryExport, "retry_export").await;
-    assert_eq!((status(&task), latest(&task).result_state()), (TaskStatus::InReview, ResultState::Committed));
+    assert_eq!((status(&task), latest(&task).result_state()), (TaskStatus::Blocked, ResultState::Committed));
     assert_eq!((save(&task).attempts_used, task.continuation, task.actions), (2, None, vec![]));
     assert_eq!(stage.next_files(&case.workspace).await, tree(&[("work", "done")]));
 }

@@ -173,7 +173,12 @@ impl Planter {
         }
 
         run.fail(Fault::Unreadable);
-        run.finish(Report::Result(RunResult { next_step: NextStep::Done.into(), text: body("result") })).await;
+        run.finish(Report::Result(RunResult {
+            next_step: NextStep::Done.into(),
+            text: body("result"),
+            ..Default::default()
+        }))
+        .await;
         self.scene.deployment.exhaust("saved", 1).await;
         let target = self.target("saved").await;
         let confirm = json!({"target": target, "owner": "nobody", "stopped": true, "evidence": body("evidence")});

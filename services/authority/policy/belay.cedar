@@ -13,8 +13,8 @@ permit (principal, action == Action::"who_am_i", resource);
 @id("what is private is only for its readers")
 forbid (principal, action, resource)
 when {
-  resource.private && action != Action::"report_run" && (principal is Person || principal is Agent) &&
-  !resource.readers.contains(principal.name)
+  resource.private && action != Action::"report_run" &&
+  (principal is Person || principal is Agent || principal is Connector) && !resource.readers.contains(principal.name)
 };
 
 @id("only the board retries and repairs")
@@ -24,6 +24,14 @@ unless { principal is Person };
 @id("a scoped key reaches only its tasks")
 forbid (principal is Agent, action, resource)
 when { principal.key == "scoped" && resource.task != "" && !principal.tasks.contains(resource.task) };
+
+@id("events are for standing keys, not for run tokens and scoped keys")
+forbid (principal is Agent, action == Action::"watch_events", resource)
+unless { principal.key == "standing" };
+
+@id("an agent resolves only with standard trust")
+forbid (principal is Agent, action == Action::"resolve_action", resource)
+unless { principal.trust == "standard" };
 
 // People
 
@@ -71,8 +79,8 @@ when { principal.instance_admin };
 permit (principal is Agent, action == Action::"report_run", resource)
 when { principal.key == "run" && principal.run == resource.run };
 
-@id("a run reads its own task, and attaches files to it")
-permit (principal is Agent, action in [Action::"read_task", Action::"add_attachment"], resource)
+@id("a run reads its own task, and adds files and messages to it")
+permit (principal is Agent, action in [Action::"read_task", Action::"add_attachment", Action::"post_message"], resource)
 when { principal.key == "run" && principal.tasks.contains(resource.task) };
 
 @id("a company's agents read its tasks")
@@ -87,6 +95,10 @@ when { principal.trust != "unknown" && resource.assignee == principal.name };
 permit (principal is Agent, action in Action::"task:mutate", resource)
 when { principal.trust == "standard" && principal.grants.contains("task:manage_checkouts") };
 
+// Recovery refuses an agent that is in no live run, or has no standing on the action.
+@id("an agent may ask to resolve an action")
+permit (principal is Agent, action == Action::"resolve_action", resource);
+
 // A company's services
 
 @id("a platform runs its company's tasks")
@@ -96,7 +108,7 @@ permit (
     Action::"task:read", Action::"put_task", Action::"start_run", Action::"report_run", Action::"stop_run",
     Action::"claim_continuations", Action::"add_attachment", Action::"put_company_settings",
     Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"set_workspace_privacy",
-    Action::"checkpoint_sandbox"
+    Action::"checkpoint_sandbox", Action::"post_message", Action::"set_gate", Action::"put_conversation"
   ],
   resource
 );
@@ -112,6 +124,13 @@ when { action == Action::"list_principals" || resource.principal_kind == "agent"
 @id("a platform rotates its own token")
 permit (principal is Platform, action == Action::"manage_tokens", resource)
 when { resource.principal_name == principal.name };
+
+@id("a connector mirrors its channels, and brings their input")
+permit (
+  principal is Connector,
+  action in [Action::"put_connection", Action::"put_conversation", Action::"post_message", Action::"watch_events"],
+  resource
+);
 
 @id("services ask about their callers")
 permit (principal, action == Action::"check_others", resource)

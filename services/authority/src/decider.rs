@@ -41,6 +41,7 @@ impl Decider {
                 let identity = found.ok_or_else(|| Refusal::not_found("principal", name))?;
                 Ok(Identified { identity: Arc::new(identity), expires: None })
             }
+            Some(Who::PersonId(id)) => self.identifier.person(input::uuid("subject.person_id", &id)?, company).await,
             None => return Err(input::invalid("subject", "be a token or a name").into()),
         };
         match identified {

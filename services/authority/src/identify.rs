@@ -11,6 +11,7 @@ use belay_api::{Reason, Refusal};
 use belay_oidc::Issuer;
 use belay_service::{CompanyId, Result, Time, input};
 use jsonwebtoken::DecodingKey;
+use uuid::Uuid;
 
 use crate::identity::{Identity, Key, Person, Standing};
 use crate::principal::{Kind, Role};
@@ -68,6 +69,12 @@ impl Identifier {
         let answer = Identified { identity: Arc::new(self.enter(identity, company).await?), expires: Some(expires) };
         self.kept.insert(key, Kept { answer: answer.clone(), asked, changes });
         Ok(answer)
+    }
+
+    /// A person who asked for something earlier, as they are now.
+    pub async fn person(&self, id: Uuid, company: Option<CompanyId>) -> Result<Identified> {
+        let person = self.store.person(id).await?.ok_or(Refusal::from(Rejection::Revoked))?;
+        Ok(Identified { identity: Arc::new(self.enter(person, company).await?), expires: None })
     }
 
     async fn ours(&self, token: &str, key: &str) -> Result<(Identity, Time)> {

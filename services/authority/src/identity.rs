@@ -161,6 +161,7 @@ impl From<&Identity> for wire::Principal {
             Identity::Person(person) => Self {
                 role: person.role.into(),
                 instance_admin: person.is_instance_admin(),
+                visiting: person.standing == Standing::Visitor,
                 grants: person.grants.clone(),
                 oidc_subject: person.oidc_subject.clone().unwrap_or_default(),
                 ..named(PrincipalKind::Person, &person.who)

@@ -10,7 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::output::say;
-use crate::{Exit, access};
+use crate::{Exit, access, operate};
 
 /// Proves that a run stopped, saves its files, and continues its task once.
 #[derive(Parser)]
@@ -33,6 +33,11 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// From inside a run, say how it ends
+    #[command(subcommand)]
+    Report(ReportCommand),
     /// Try a task's owed save now, or give a failed task one more run
     Retry {
         task: String,
@@ -149,6 +154,19 @@ pub struct RunArguments {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum ReportCommand {
+    /// End this run as rate limited, whatever its exit code. It is continued later, and spends no attempt
+    RateLimit {
+        /// How long until the limit resets: an hour by default, and at most 7 days
+        #[arg(long, value_name = "DURATION", value_parser = delay)]
+        after: Option<Duration>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(Args)]

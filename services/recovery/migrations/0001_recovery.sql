@@ -2,8 +2,50 @@
 CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT clock_timestamp()';
 
 CREATE TABLE companies (
-    id               uuid PRIMARY KEY,
-    give_up_after_ms bigint
+    id                  uuid PRIMARY KEY,
+    give_up_after_ms    bigint,
+    max_runs            integer CHECK (max_runs > 0),
+    max_runs_per_agent  integer CHECK (max_runs_per_agent > 0),
+    retry_continuations integer,
+    retry_delay_ms      bigint,
+    direct_chats        boolean NOT NULL
+);
+
+CREATE TABLE agent_limits (
+    company_id uuid NOT NULL REFERENCES companies,
+    agent_id   text NOT NULL,
+    max_runs   integer NOT NULL CHECK (max_runs > 0),
+    PRIMARY KEY (company_id, agent_id)
+);
+
+-- A gate is closed until `until`. Its row then stays until the worker has released all who waited on it.
+CREATE TABLE gates (
+    company_id  uuid NOT NULL,
+    scope       text NOT NULL CHECK (scope IN ('company', 'project', 'subtree', 'agent', 'provider_account')),
+    key         text NOT NULL,
+    kind        text NOT NULL CHECK (kind IN ('pause', 'budget', 'outage', 'rate_limit')),
+    position    uuid NOT NULL,
+    reason      text NOT NULL,
+    until       timestamptz,
+    person      text,
+    -- How far in the order of its waiters the release has come.
+    released_to timestamptz,
+    PRIMARY KEY (company_id, scope, key, kind),
+    -- P7.
+    CONSTRAINT a_gate_has_an_end_or_a_person CHECK (until IS NOT NULL OR person IS NOT NULL)
+);
+CREATE INDEX gates_by_end ON gates (until) WHERE until IS NOT NULL;
+CREATE INDEX gates_in_order ON gates (company_id, position);
+
+CREATE TABLE connections (
+    company_id   uuid NOT NULL,
+    id           text NOT NULL,
+    app          text NOT NULL,
+    revision     bigint NOT NULL,
+    active       boolean NOT NULL,
+    senders      text[] NOT NULL,
+    repositories text[] NOT NULL,
+    PRIMARY KEY (company_id, id)
 );
 
 -- A task's row is the lock for its runs, saves, continuations and actions.
@@ -26,26 +68,56 @@ CREATE TABLE tasks (
     parent_id             text,
     private               boolean NOT NULL DEFAULT false,
     grantees              text[] NOT NULL DEFAULT '{}',
+    project               text,
+    provider_account      text,
+    blocker_ids           text[] NOT NULL DEFAULT '{}',
+    question_id           text,
+    approval_id           text,
+    reviewer              text,
+    assignee_person       text,
+    monitor_at            timestamptz,
+    monitor               text NOT NULL DEFAULT 'served' CHECK (monitor IN ('set', 'due', 'served')),
+    unsafe_to_repeat      boolean NOT NULL DEFAULT false,
+    conversation_id       text,
+    connection_id         text,
+    conversation_owner    text,
+    messages              bigint NOT NULL DEFAULT 0,
+    request_message_id    uuid,
+    agent_runs            integer NOT NULL DEFAULT 0,
     stopped               boolean NOT NULL DEFAULT false,
     latest_run_id         uuid,
     episode_used          integer,
     episode_allowed       integer,
     episode_repairs       integer,
+    episode_rate_limits   integer,
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, parent_id) REFERENCES tasks,
-    CONSTRAINT an_episode_is_whole CHECK (num_nulls(episode_used, episode_allowed, episode_repairs) IN (0, 3)),
+    CONSTRAINT a_conversation_has_its_connection FOREIGN KEY (company_id, connection_id) REFERENCES connections,
+    CONSTRAINT a_conversation_is_whole CHECK ((conversation_id IS NULL) = (num_nulls(connection_id, conversation_owner) = 2)),
+    CONSTRAINT one_assignee CHECK (agent_id IS NULL OR assignee_person IS NULL),
+    CONSTRAINT an_episode_is_whole
+        CHECK (num_nulls(episode_used, episode_allowed, episode_repairs, episode_rate_limits) IN (0, 4)),
     CONSTRAINT an_episode_keeps_its_budget CHECK (episode_used <= episode_allowed)
 );
 CREATE INDEX tasks_in_order ON tasks (company_id, position);
-CREATE INDEX tasks_by_parent ON tasks (company_id, parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX tasks_by_parent ON tasks (company_id, parent_id, position) WHERE parent_id IS NOT NULL;
+CREATE INDEX tasks_by_connection ON tasks (company_id, connection_id) WHERE connection_id IS NOT NULL;
+CREATE UNIQUE INDEX one_task_per_conversation ON tasks (company_id, conversation_id) WHERE conversation_id IS NOT NULL;
 
 CREATE TABLE continuations (
     company_id           uuid NOT NULL,
     id                   uuid NOT NULL,
     task_id              text NOT NULL,
     agent_id             text NOT NULL,
-    cause                text NOT NULL
-        CHECK (cause IN ('requested', 'failed_run', 'repair', 'unsaved_result', 'retry', 'reconstruction')),
+    cause                text NOT NULL CHECK (cause IN (
+        'requested', 'failed_run', 'repair', 'unsaved_result', 'retry', 'reconstruction', 'rate_limit', 'message',
+        'agent_message', 'monitor', 'unblocked', 'resolution')),
+    instruction          text CHECK (instruction IN ('name_next_step', 'name_reviewer')),
+    asker_kind           text CHECK (asker_kind IN ('person', 'agent')),
+    asker_id             uuid,
+    asker_name           text,
+    request_message_id   uuid,
+    created_at           timestamptz NOT NULL DEFAULT clock(),
     source_run_id        uuid,
     attempt              integer NOT NULL CHECK (attempt > 0),
     queued_at            timestamptz NOT NULL,
@@ -54,7 +126,13 @@ CREATE TABLE continuations (
     given_attachment_ids uuid[] NOT NULL,
     overlap_workspace_id uuid,
     state                text NOT NULL CHECK (state IN ('waiting', 'offered', 'consumed', 'withdrawn')),
-    wait_reason          text CHECK (wait_reason IN ('delay', 'save', 'workspace', 'overlap')),
+    wait_reason          text CHECK (wait_reason IN (
+        'delay', 'save', 'workspace', 'overlap', 'blocker', 'question', 'approval', 'review', 'gate', 'agent_limit',
+        'company_limit')),
+    -- The blocker, the gate or the limit that it waits on.
+    wait_key             text,
+    offered_at           timestamptz,
+    withdrawn_because    text,
     turn_until           timestamptz,
     -- The workspace in whose line it stands: while it waits for it, and while it has the turn.
     line_workspace_id    uuid,
@@ -66,15 +144,22 @@ CREATE TABLE continuations (
     FOREIGN KEY (company_id, task_id) REFERENCES tasks,
     CONSTRAINT a_wait_has_a_reason CHECK ((state = 'waiting') = (wait_reason IS NOT NULL)),
     CONSTRAINT only_an_offer_has_a_turn CHECK (turn_until IS NULL OR state = 'offered'),
-    CONSTRAINT an_automatic_one_has_a_source CHECK (cause IN ('requested', 'retry') OR source_run_id IS NOT NULL)
+    CONSTRAINT an_automatic_one_has_a_source
+        CHECK (cause NOT IN ('failed_run', 'repair', 'unsaved_result', 'rate_limit') OR source_run_id IS NOT NULL),
+    CONSTRAINT an_offer_has_a_time CHECK ((state = 'offered') = (offered_at IS NOT NULL)),
+    CONSTRAINT only_a_repair_has_an_instruction CHECK ((cause = 'repair') = (instruction IS NOT NULL))
 );
 CREATE UNIQUE INDEX one_open_continuation_per_task ON continuations (company_id, task_id)
     WHERE state IN ('waiting', 'offered');
 -- P5: one cause admits at most one continuation.
 CREATE UNIQUE INDEX one_continuation_per_cause ON continuations (company_id, source_run_id)
-    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction');
+    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction', 'rate_limit');
 CREATE INDEX continuations_in_line ON continuations (company_id, line_workspace_id, (turn_until IS NULL), queued_at, id)
     WHERE line_workspace_id IS NOT NULL;
+CREATE INDEX continuations_waiting ON continuations (company_id, wait_reason, wait_key, queued_at, id)
+    WHERE wait_key IS NOT NULL;
+CREATE INDEX continuations_with_a_turn ON continuations (company_id, agent_id) WHERE turn_until IS NOT NULL;
+CREATE INDEX continuations_by_task ON continuations (company_id, task_id, created_at);
 CREATE INDEX continuations_overlapped ON continuations (company_id, overlap_workspace_id) WHERE wait_reason = 'overlap';
 CREATE INDEX continuations_offered ON continuations (company_id, pool, queued_at) WHERE state = 'offered';
 
@@ -85,7 +170,7 @@ CREATE TABLE runs (
     agent_id        text NOT NULL,
     attempt         integer NOT NULL,
     continuation_id uuid NOT NULL,
-    is_repair       boolean NOT NULL,
+    instruction     text,
     workspace_id    uuid,
     epoch           bigint,
     started_at      timestamptz NOT NULL,
@@ -96,9 +181,13 @@ CREATE TABLE runs (
     ended_at        timestamptz,
     ending          text CHECK (ending IN (
         'result', 'no_next_step', 'lost', 'transient', 'unclassified', 'time_limit', 'configuration',
-        'workspace_validation', 'unknown_outcome', 'stopped')),
+        'workspace_validation', 'unknown_outcome', 'stopped', 'rate_limit')),
+    -- Whether the ending is the run's or its platform's word.
+    reported        boolean NOT NULL,
     ending_text     text,
-    next_step       text CHECK (next_step IN ('done', 'blocked', 'in_review')),
+    next_step       text CHECK (next_step IN ('done', 'blocked', 'in_review', 'question', 'monitor', 'person', 'idle')),
+    next_subject    text,
+    next_monitor_at timestamptz,
     result_state    text CHECK (result_state IN ('accepted', 'committed', 'superseded', 'handed_over')),
     -- From admission until the hold is settled.
     holding         boolean NOT NULL,
@@ -118,6 +207,7 @@ CREATE UNIQUE INDEX one_live_run_per_task ON runs (company_id, task_id) WHERE st
 -- P1, as recovery sees it. The workspace service has the hold itself.
 CREATE UNIQUE INDEX one_holder_per_workspace ON runs (company_id, workspace_id) WHERE holding;
 CREATE UNIQUE INDEX a_continuation_is_consumed_once ON runs (company_id, continuation_id) WHERE state <> 'undone';
+CREATE INDEX runs_live_by_agent ON runs (company_id, agent_id) WHERE state IN ('starting', 'running');
 CREATE INDEX runs_unsettled ON runs (company_id, task_id) WHERE unsettled;
 
 CREATE TABLE saves (
@@ -165,28 +255,71 @@ CREATE TABLE actions (
     company_id      uuid NOT NULL,
     id              uuid NOT NULL,
     task_id         text NOT NULL,
-    run_id          uuid NOT NULL,
+    run_id          uuid,
     kind            text NOT NULL CHECK (kind IN (
-        'save', 'failed_run', 'no_next_step', 'unknown_outcome', 'configuration', 'workspace_validation')),
+        'save', 'failed_run', 'no_next_step', 'unknown_outcome', 'configuration', 'workspace_validation', 'unclaimed')),
+    cause           text NOT NULL,
     evidence        text NOT NULL,
-    owner           text NOT NULL CHECK (owner IN ('system', 'board')),
+    owner           text NOT NULL CHECK (owner IN ('system', 'board', 'agent')),
+    owner_agent_id  text,
     return_agent_id text NOT NULL,
+    repair_task_id  text,
     opened_at       timestamptz NOT NULL,
-    outcome         text CHECK (outcome IN ('recovered', 'retired', 'attached', 'lost', 'repaired', 'retried')),
+    outcome         text CHECK (outcome IN (
+        'recovered', 'retired', 'attached', 'lost', 'repaired', 'retried', 'restored', 'blocked', 'false_positive',
+        'cancelled')),
+    resolved_to     text,
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
+    CONSTRAINT an_owning_agent_is_named CHECK ((owner = 'agent') = (owner_agent_id IS NOT NULL)),
     CONSTRAINT an_owed_save_is_never_retired CHECK (NOT (kind = 'save' AND outcome = 'retired'))
 );
 CREATE INDEX actions_by_task ON actions (company_id, task_id, id);
 CREATE INDEX actions_open ON actions (company_id, id) WHERE outcome IS NULL;
-CREATE UNIQUE INDEX one_open_action_per_episode ON actions (company_id, task_id) WHERE outcome IS NULL AND kind <> 'save';
+CREATE UNIQUE INDEX one_open_action_per_episode ON actions (company_id, task_id)
+    WHERE outcome IS NULL AND kind NOT IN ('save', 'unclaimed');
 CREATE INDEX actions_open_by_task ON actions (company_id, task_id) WHERE outcome IS NULL;
+
+CREATE TABLE messages (
+    company_id          uuid NOT NULL,
+    id                  uuid NOT NULL,
+    task_id             text NOT NULL,
+    number              bigint NOT NULL,
+    author_kind         text NOT NULL CHECK (author_kind IN ('person', 'agent', 'platform', 'outside')),
+    author_id           uuid,
+    author_name         text NOT NULL,
+    -- The task's agent when it was posted.
+    agent_id            text,
+    prompts             boolean NOT NULL,
+    posted_at           timestamptz NOT NULL,
+    text                text NOT NULL,
+    conversation_id     text,
+    sender              text,
+    repository          text,
+    connection_id       text,
+    app                 text,
+    revision            bigint,
+    authorized_revision bigint,
+    state               text NOT NULL CHECK (state IN ('waiting', 'delivered', 'refused')),
+    run_id              uuid,
+    PRIMARY KEY (company_id, id),
+    UNIQUE (company_id, task_id, number),
+    FOREIGN KEY (company_id, task_id) REFERENCES tasks,
+    FOREIGN KEY (company_id, run_id) REFERENCES runs,
+    CONSTRAINT a_delivery_has_its_run CHECK ((state = 'delivered') = (run_id IS NOT NULL)),
+    CONSTRAINT outside_input_has_its_origin CHECK (
+        num_nulls(conversation_id, sender, connection_id, app, revision, authorized_revision)
+        = CASE author_kind WHEN 'outside' THEN 0 ELSE 6 END)
+);
+CREATE INDEX messages_waiting ON messages (company_id, task_id, number) WHERE state = 'waiting';
+CREATE INDEX messages_by_run ON messages (company_id, run_id, number) WHERE run_id IS NOT NULL;
 
 -- When each task next needs the worker. This one table answers both "when to wake" and "what to take".
 CREATE TABLE agenda (
     company_id uuid NOT NULL,
     task_id    text NOT NULL,
     -- 0: a save, which needs a slot. 1: a decision. 2: clean-up, which needs a slot that no save wants.
+    -- 3: a waiter that was released with others, and is due at its place in their order.
     lane       smallint NOT NULL,
     due_at     timestamptz NOT NULL,
     -- The span of the request that caused the work.
@@ -196,18 +329,25 @@ CREATE TABLE agenda (
 CREATE INDEX agenda_by_time ON agenda (lane, due_at);
 CREATE INDEX agenda_by_company ON agenda (company_id, lane, due_at);
 
--- The audit trail.
+-- The number of each company's last event. Its row stays locked until the commit, so numbers are in commit order.
+CREATE TABLE event_heads (
+    company_id uuid PRIMARY KEY,
+    number     bigint NOT NULL
+);
+
+-- The audit trail, which is also what watchers follow.
 CREATE TABLE events (
-    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     company_id uuid NOT NULL,
+    number     bigint NOT NULL,
     task_id    text,
     run_id     uuid,
     kind       text NOT NULL,
     actor      text NOT NULL,
     note       text NOT NULL,
-    at         timestamptz NOT NULL
+    at         timestamptz NOT NULL,
+    PRIMARY KEY (company_id, number)
 );
-CREATE INDEX events_by_task ON events (company_id, task_id, id);
+CREATE INDEX events_by_task ON events (company_id, task_id, number);
 
 CREATE TABLE receipts (
     company_id  uuid NOT NULL,

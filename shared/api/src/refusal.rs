@@ -39,11 +39,12 @@ impl Reason {
         match self {
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied | Self::AllowanceSpent => Code::PermissionDenied,
-            Self::RateLimited => Code::ResourceExhausted,
+            Self::CursorExpired => Code::OutOfRange,
+            Self::RateLimited | Self::InputFull | Self::ReaderTooSlow => Code::ResourceExhausted,
             Self::NameTaken => Code::AlreadyExists,
             Self::NotFound => Code::NotFound,
             Self::InvalidArgument | Self::RequestIdReused => Code::InvalidArgument,
-            Self::VersionConflict | Self::StartUndone => Code::Aborted,
+            Self::VersionConflict | Self::StartUndone | Self::ActionSettled => Code::Aborted,
             Self::Unavailable => Code::Unavailable,
             Self::Unspecified | Self::Internal => Code::Internal,
             Self::TaskClosed
@@ -74,7 +75,11 @@ impl Reason {
             | Self::LossUnacknowledged
             | Self::LastOwner
             | Self::NotGrantable
-            | Self::KeyInUse => Code::FailedPrecondition,
+            | Self::KeyInUse
+            | Self::RightLost
+            | Self::ChannelRefused
+            | Self::TaskHeld
+            | Self::NoOpenBlocker => Code::FailedPrecondition,
         }
     }
 }

@@ -126,6 +126,15 @@ pub async fn lock(transaction: &mut PgConnection, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Takes the same lock, but beside others who only share it.
+pub async fn share(transaction: &mut PgConnection, name: &str) -> Result<()> {
+    sqlx::query("SELECT pg_advisory_xact_lock_shared(hashtextextended(current_schema() || $1, 0))")
+        .bind(name)
+        .execute(transaction)
+        .await?;
+    Ok(())
+}
+
 /// Runs a transaction again if it lost a race to a twin request or was chosen to break a deadlock.
 pub async fn until_no_race<T, F: Future<Output = Result<T>>>(mut transaction: impl FnMut() -> F) -> Result<T> {
     for _ in 0..RACE_RETRIES {

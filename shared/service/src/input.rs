@@ -6,12 +6,17 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use belay_api::{Reason, Refusal};
+use chrono::{Datelike, SubsecRound};
 use uuid::Uuid;
+
+use crate::Time;
 
 pub const ID_BYTES: usize = 255;
 pub const NOTE_CHARACTERS: usize = 12_000;
 const TOKEN_BYTES: usize = 8 * 1024;
 const MOST_NAMES: usize = 100;
+/// Under gRPC's limit on a message.
+pub const PAGE_BYTES: usize = 3 << 20;
 const DEFAULT_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1_000;
 
@@ -38,8 +43,12 @@ pub fn optional_id(field: &str, value: &str) -> Result<Option<String>, Refusal> 
 
 /// A set of ids or names, in order.
 pub fn ids(field: &str, values: &[String]) -> Result<Vec<String>, Refusal> {
-    if values.len() > MOST_NAMES {
-        return Err(invalid(field, format!("have at most {MOST_NAMES} entries")));
+    ids_up_to(MOST_NAMES, field, values)
+}
+
+pub fn ids_up_to(most: usize, field: &str, values: &[String]) -> Result<Vec<String>, Refusal> {
+    if values.len() > most {
+        return Err(invalid(field, format!("have at most {most} entries")));
     }
     let ids: BTreeSet<_> =
         values.iter().map(|value| id(&format!("each of {field}"), value)).collect::<Result<_, _>>()?;
@@ -72,7 +81,17 @@ pub fn note(field: &str, value: &str) -> Result<String, Refusal> {
 
 /// Free text that must never be refused.
 pub fn cut_to_fit(value: &str) -> String {
-    value.chars().take(NOTE_CHARACTERS).map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    without_nul(&value.chars().take(NOTE_CHARACTERS).collect::<String>())
+}
+
+pub fn without_nul(value: &str) -> String {
+    value.replace('\0', "\u{fffd}")
+}
+
+/// A time that PostgreSQL stores exactly, so that sending it again changes nothing.
+pub fn time(field: &str, value: prost_types::Timestamp) -> Result<Time, Refusal> {
+    let time = belay_api::time::from_timestamp(value).filter(|time| (1970..10_000).contains(&time.year()));
+    time.map(|time| time.trunc_subsecs(6)).ok_or_else(|| invalid(field, "be a time from 1970 to 9999"))
 }
 
 pub fn duration(field: &str, value: prost_types::Duration, longest: Duration) -> Result<Duration, Refusal> {
@@ -103,8 +122,19 @@ impl<K: FromStr + Display> Page<K> {
 
     /// Cuts the fetched rows to the page, and returns the next page's token.
     pub fn finish<T>(&self, rows: &mut Vec<T>, key: impl Fn(&T) -> K) -> String {
-        let more = rows.len() > self.size;
-        rows.truncate(self.size);
+        self.finish_within(rows, key, |_| 0)
+    }
+
+    /// The same, and ends the page early where its rows would be too many bytes for a reply.
+    pub fn finish_within<T>(&self, rows: &mut Vec<T>, key: impl Fn(&T) -> K, bytes: impl Fn(&T) -> usize) -> String {
+        let mut total = 0;
+        let fitting = rows.iter().take_while(|row| {
+            total += bytes(row);
+            total <= PAGE_BYTES
+        });
+        let size = fitting.count().clamp(1, self.size);
+        let more = rows.len() > size;
+        rows.truncate(size);
         rows.last().filter(|_| more).map(|last| key(last).to_string()).unwrap_or_default()
     }
 }

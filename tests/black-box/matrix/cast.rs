@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use belay_api::recovery::SaveState;
+use belay_api::recovery::{Ending, SaveState};
 use belay_client::request_id;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -11,7 +11,7 @@ use tonic::Status;
 use super::rows::Row;
 use crate::support::api::{Api, text};
 use crate::support::deployment::Deployment;
-use crate::support::platform::{run_id, save};
+use crate::support::platform::{failure, run_id, save};
 use crate::support::sandbox::Sandbox;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +104,8 @@ pub struct Ids {
     pub workspace: String,
     pub run: String,
     pub dead_run: String,
+    /// The ended run's action, which the board owned and a new instruction retired.
+    pub action: String,
     pub attachment: String,
     pub snapshot: String,
 }
@@ -221,7 +223,8 @@ impl Cast {
         api.call("PutTask", json!({"task_id": child, "facts": {"parent_id": task}})).await;
 
         let dead = platform.start(&task).await;
-        platform.stop(&task).await.unwrap();
+        platform.finish(&dead, failure(Ending::Configuration)).await;
+        let action = platform.get(&task).await.actions.remove(0).id;
         platform.until(&task, |task| save(task).state() == SaveState::Complete).await;
         self.callers[&Who::Reader].call("ReopenTask", json!({"task_id": task})).await;
         let live = platform.start(&task).await;
@@ -234,7 +237,18 @@ impl Cast {
         let attachment = text(&attachment, "/attachment/id");
         let tokens = [(Who::Run, live.run_token), (Who::Hold, live.hold_token), (Who::DeadRun, dead.run_token)];
         Place {
-            ids: Ids { private, task, child, workspace, run, dead_run, attachment, snapshot, ..self.open.ids.clone() },
+            ids: Ids {
+                private,
+                task,
+                child,
+                workspace,
+                run,
+                dead_run,
+                action,
+                attachment,
+                snapshot,
+                ..self.open.ids.clone()
+            },
             callers: tokens.map(|(who, token)| (who, api.with(&token))).into(),
         }
     }

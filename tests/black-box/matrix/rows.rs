@@ -49,7 +49,10 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    [decisions(), principals(), tokens(), recovery(), repairs(), workspaces(), holds()].into_iter().flatten().collect()
+    [decisions(), principals(), tokens(), recovery(), repairs(), deciding(), workspaces(), holds()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn nothing(_: &Ids) -> Value {
@@ -138,6 +141,7 @@ fn recovery() -> Vec<Row> {
         row("ListActions", task),
         row("AddAttachment", |it| json!({"task_id": it.task, "tar": {"notes": "text"}})),
         row("PutCompanySettings", nothing),
+        row("GetCompanySettings", nothing),
         row("ListAttachments", |it| json!({"task_id": it.task, "page_size": 1})),
         row("ReadAttachment", |it| json!({"task_id": it.task, "attachment_id": it.attachment})),
     ]
@@ -162,6 +166,29 @@ fn repairs() -> Vec<Row> {
         }),
         row("RecordFileRepair", |it| json!({"target": target(it), "evidence": EVIDENCE})),
         row("AbandonHold", |it| json!({"target": target(it), "reason": "stuck"})),
+    ]
+}
+
+fn deciding() -> Vec<Row> {
+    let task: Request = |it| json!({"task_id": it.task});
+    vec![
+        row("ResolveAction", |it| {
+            let (outcome, status) = ("ACTION_OUTCOME_RESTORED", "TASK_STATUS_TODO");
+            json!({"task_id": it.task, "action_id": it.action, "outcome": outcome, "status": status})
+        }),
+        row("DelegateAction", |it| json!({"task_id": it.task, "action_id": it.action})),
+        row("SetGate", |it| json!({"gate": {"scope": "GATE_SCOPE_PROJECT", "key": it.fresh, "person": "owner"}})),
+        row("ClearGate", |it| json!({"scope": "GATE_SCOPE_SUBTREE", "key": it.task})),
+        row("ListGates", nothing),
+        row("PostMessage", |it| json!({"task_id": it.task, "text": "hello"})),
+        row("ListMessages", |it| json!({"task_id": it.task, "page_size": 1})),
+        row("PutConnection", |it| json!({"connection": {"id": it.fresh, "app": "chat"}})),
+        row("PutConversation", task),
+        row("ExplainTask", task),
+        row("DiagnoseBlockers", task),
+        row("DiagnoseWakes", task),
+        row("DiagnoseSubtree", task),
+        row("WatchEvents", nothing),
     ]
 }
 

@@ -32,11 +32,11 @@ pub fn facts(workspace: &str) -> TaskFacts {
 }
 
 pub fn result(next_step: NextStep) -> Report {
-    Report::Result(RunResult { next_step: next_step.into(), text: String::new() })
+    Report::Result(RunResult { next_step: next_step.into(), ..Default::default() })
 }
 
 pub fn failure(ending: Ending) -> Report {
-    Report::Failure(RunFailure { ending: ending.into(), text: "it broke".into(), retry_after: None })
+    Report::Failure(RunFailure { ending: ending.into(), text: "it broke".into(), ..Default::default() })
 }
 
 pub fn run_id(started: &Started) -> &str {

@@ -41,7 +41,10 @@ impl Api {
                 return Ok((self.decider.open(&permit), Some(Subject { fresh: subject.fresh, ..caller.subject() })));
             }
             Some(Who::Name(name)) => Some(input::id("subject.name", name)?),
-            Some(Who::Token(_)) => None,
+            Some(Who::PersonId(_)) if caller.principal().kind() != PrincipalKind::Service => {
+                return Err(input::invalid("subject", "be a token or a name").into());
+            }
+            Some(Who::Token(_) | Who::PersonId(_)) => None,
         };
         let target = self.facts.target(caller, name.as_deref()).await?;
         let permit = self.guard.permit::<op::CheckOthers>(caller, &target).await?;

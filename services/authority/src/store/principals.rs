@@ -19,6 +19,11 @@ impl Store {
         named(&self.pool, company, name).await
     }
 
+    pub async fn person(&self, id: uuid::Uuid) -> Result<Option<Identity>> {
+        let select = sqlx::query_as::<_, Current>("SELECT * FROM current_principals WHERE id = $1 AND kind = 'person'");
+        Ok(select.bind(id).fetch_optional(&self.pool).await?.map(Identity::from))
+    }
+
     /// A name's kind, which it keeps even when it is removed.
     pub async fn kind_of(&self, company: CompanyId, name: &str) -> Result<Option<Kind>> {
         let select = sqlx::query_scalar("SELECT kind FROM principals WHERE company_id = $1 AND name = $2");

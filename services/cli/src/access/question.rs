@@ -9,10 +9,12 @@ pub const MANAGE_CHECKOUTS: &str = "task:manage_checkouts";
 const WIDENED: [Operation; 2] = [Operation::StopRun, Operation::AddAttachment];
 
 /// The calls whose operation has another name.
-const CALLS: [(Operation, &[&str]); 14] = [
+const CALLS: [(Operation, &[&str]); 16] = [
     (Operation::CheckOthers, &["Authenticate", "Authorize", "BatchAuthorize"]),
     (Operation::ReadTask, &["GetTask", "WatchTask", "GetRun", "ListAttachments", "ReadAttachment"]),
-    (Operation::ListTasks, &["ListActions"]),
+    (Operation::ReadTask, &["ListMessages", "ExplainTask", "DiagnoseBlockers", "DiagnoseWakes", "DiagnoseSubtree"]),
+    (Operation::ListTasks, &["ListActions", "ListGates", "GetCompanySettings"]),
+    (Operation::SetGate, &["ClearGate"]),
     (Operation::ReportRun, &["Heartbeat", "FinishRun"]),
     (Operation::ReadWorkspace, &["GetWorkspace", "GetHold"]),
     (Operation::PrepareSandbox, &["RegisterSandbox", "FillSandbox"]),

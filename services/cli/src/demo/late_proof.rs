@@ -103,7 +103,11 @@ async fn start(session: &Session, task: &str) -> anyhow::Result<Outcome> {
 }
 
 async fn finish(session: &Session, started: &Started) -> anyhow::Result<()> {
-    let report = Some(Report::Result(RunResult { next_step: NextStep::Done.into(), text: "finished".into() }));
+    let report = Some(Report::Result(RunResult {
+        next_step: NextStep::Done.into(),
+        text: "finished".into(),
+        ..Default::default()
+    }));
     let run_id = started.run.clone().unwrap_or_default().id;
     let request = FinishRunRequest { request_id: request_id(), run_id, report };
     session.call(request, async |request| session.as_platform().finish_run(request).await).await.map(drop)

@@ -144,7 +144,7 @@ async fn show_owners(session: &Session, target: &RepairTarget, json: bool) -> an
     Ok(())
 }
 
-fn answer<R: Message + Name>(reply: R, json: bool, said: &str, task: fn(R) -> Option<Task>) -> anyhow::Result<()> {
+pub(super) fn answer<R: Message + Name>(reply: R, json: bool, said: &str, task: fn(R) -> Option<Task>) -> anyhow::Result<()> {
     if json {
         output::show_json(&output::json(&reply)?);
     } else {
@@ -180,6 +180,11 @@ pub fn with_advice(error: anyhow::Error, task: &str) -> anyhow::Error {
         Some(Reason::ActionStale | Reason::NewerRun | Reason::NewerWriter | Reason::VersionConflict) => {
             format!("see `belay status {name}`")
         }
+        Some(Reason::ActionSettled) => format!("see `belay status {name}`"),
+        Some(Reason::TaskHeld | Reason::NoOpenBlocker | Reason::RightLost) => format!("see `belay why {name}`"),
+        Some(Reason::TaskStopped) => format!("try `belay retry {name}`"),
+        Some(Reason::TaskClosed) => format!("`belay run --task {name} -- COMMAND` starts it anew"),
+        Some(Reason::InputFull | Reason::ChannelRefused) => format!("see `belay messages {name}`"),
         _ => return error,
     };
     anyhow!("{error:#}; {advice}")

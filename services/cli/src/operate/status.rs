@@ -1,5 +1,6 @@
 //! `belay status`.
 
+use belay_api::authority::Operation;
 use belay_api::provider::Proof;
 use belay_api::recovery::*;
 use belay_api::workspace::HoldOutcome;
@@ -49,7 +50,7 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
 }
 
 /// The one phrase that says most about a task.
-fn state(task: &Task) -> String {
+pub(super) fn state(task: &Task) -> String {
     let status = task.facts.as_ref().map(|facts| facts.status()).unwrap_or_default();
     let run = task.latest_run.as_ref();
     let save = run.and_then(|run| run.save.as_ref());
@@ -80,6 +81,14 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         ("parent", facts.parent_id),
         ("privacy", privacy),
         ("workspace", facts.workspace_id),
+        ("project", facts.project),
+        ("account", facts.provider_account),
+        ("assignee", facts.assignee_person),
+        ("blockers", names(&facts.blocker_ids)),
+        ("question", facts.question_id),
+        ("approval", facts.approval_id),
+        ("reviewer", facts.reviewer),
+        ("monitor", facts.monitor_time.map(relative).unwrap_or_default()),
     ];
     lines.extend(known.into_iter().filter(|(_, text)| !text.is_empty()));
     if let Some(run) = &task.latest_run {
@@ -99,7 +108,10 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         let (kind, owner) =
             (words(action.kind().as_str_name(), "ACTION_KIND_"), words(action.owner().as_str_name(), "OWNER_"));
         lines.push(("action", format!("{kind}, owned by the {owner}: {}. {}", action.evidence, action.next_step)));
-        if action.kind() == ActionKind::Save {
+        if action.kind() != ActionKind::Save {
+            let cause = words(action.cause().as_str_name(), "ACTION_CAUSE_");
+            lines.push(("cause", format!("{cause} (action {})", action.id)));
+        } else {
             let Action { attempts_used, attempts_allowed, rearms_used, rearms_allowed, .. } = action;
             lines.push(("save of", format!("run {}, action {}", action.run_id, action.id)));
             lines.push(("attempts", format!("{attempts_used} of {attempts_allowed}")));
@@ -109,6 +121,9 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
             lines.push(("due", format!("{} ({})", relative(due), moment(Some(due)))));
         }
         lines.extend(help(task, action).into_iter().map(|command| ("help", command)));
+    }
+    if task.waiting_messages > 0 {
+        lines.push(("messages", format!("{} waiting: see `belay messages {}`", task.waiting_messages, quoted(&task.id))));
     }
     if let Some(continuation) = &task.continuation {
         let offered =
@@ -124,7 +139,10 @@ fn help(task: &Task, action: &Action) -> Vec<String> {
     let name = quoted(&task.id);
     if action.kind() != ActionKind::Save {
         let retry = format!("`belay retry {name}` gives the task one more run");
-        return (action.owner() == Owner::Board).then_some(retry).into_iter().collect();
+        let resolve = format!("`belay resolve {name}` settles the action");
+        let commands = [(Operation::RetryTask, retry), (Operation::ResolveAction, resolve)].into_iter();
+        let is_open = |operation| action.owner() != Owner::System && action.operations().any(|it| it == operation);
+        return commands.filter(|(operation, _)| is_open(*operation)).map(|(_, command)| command).collect();
     }
     let run = task.latest_run.as_ref().filter(|run| run.id == action.run_id);
     let Some(save) = run.and_then(|run| run.save.as_ref()) else {

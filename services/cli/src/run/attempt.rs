@@ -14,8 +14,8 @@ use belay_api::{Reason, provider};
 use belay_client::{Backoff, Token, request_id};
 use belay_contain::{Container, Incarnation};
 
-use super::command::{Outcome, failure};
-use super::{Platform, narrate};
+use super::command::{Outcome, Setting, failure};
+use super::{Platform, narrate, report};
 use crate::output::{self, say};
 use crate::session::reason;
 
@@ -29,8 +29,8 @@ impl Platform {
                 () = self.signals.reach(1) => return Outcome::Interrupted,
             };
             match prepared {
-                Ok(environment) => tokio::select! {
-                    outcome = self.execute(started, &mut container, &environment) => outcome,
+                Ok(setting) => tokio::select! {
+                    outcome = self.execute(started, &mut container, &setting) => outcome,
                     never = self.take_checkpoints(started, &run) => match never {},
                 },
                 Err(error) => failure(ending_of(&error), format!("{error:#}")),
@@ -50,13 +50,13 @@ impl Platform {
         Ok(run)
     }
 
-    /// Makes the sandbox ready, and returns the variables that the command gets.
+    /// Makes the sandbox ready for the command.
     async fn prepare(
         &self,
         started: &Started,
         run: &Run,
         container: &mut Container,
-    ) -> anyhow::Result<Vec<(OsString, OsString)>> {
+    ) -> anyhow::Result<Setting> {
         let token = Token::new(&started.hold_token)?;
         let workspace = || self.session.workspace(Some(&token));
         let incarnation = Some(wire(container.incarnation()));
@@ -69,23 +69,29 @@ impl Platform {
         }
 
         let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
-        let context = path(sandbox.scratch).join("context.json");
-        let mut continuation = output::json(&started.continuation.clone().unwrap_or_default())?;
+        let (scratch, consumed) = (path(sandbox.scratch), started.continuation.clone().unwrap_or_default());
+        let context = scratch.join("context.json");
+        let mut continuation = output::json(&consumed)?;
         continuation["checkpoint_run_id"] = filled.checkpoint_run_id.as_str().into();
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
         container.enter(&path(sandbox.root), &self.directory).await?;
-        if run.attempt > 1 {
+        if run.attempt > 1 || consumed.cause() == Cause::RateLimit {
             narrate::continuing(run.attempt, self.existing_task().await?.and_then(|task| task.episode));
+        }
+        if !consumed.messages.is_empty() {
+            say!("this run gets {} in $BELAY_CONTEXT", output::count(consumed.messages.len() as u64, "message"));
         }
         if !filled.checkpoint_run_id.is_empty() {
             say!("starting from the last checkpoint of run {}", filled.checkpoint_run_id);
         }
-        Ok(vec![
+        let mut environment = vec![
             ("BELAY_TASK".into(), (&self.task).into()),
             ("BELAY_RUN".into(), (&run.id).into()),
             ("BELAY_ATTEMPT".into(), run.attempt.to_string().into()),
             ("BELAY_CONTEXT".into(), context.into()),
-        ])
+        ];
+        environment.extend(report::path_with_belay(&scratch).map(|path| ("PATH".into(), path)));
+        Ok(Setting { environment, scratch })
     }
 
     /// Takes a checkpoint after each pause of `--checkpoint`. The run goes on without those that are refused.

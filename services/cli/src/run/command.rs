@@ -1,6 +1,7 @@
 //! Running the command and its check in a container, and what their exits mean.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use belay_api::recovery::finish_run_request::Report;
@@ -8,10 +9,17 @@ use belay_api::recovery::{Ending, NextStep, RunFailure, RunResult, Started};
 use belay_contain::{Container, Exit, SpawnError};
 use tokio::time::Instant;
 
-use super::Platform;
+use super::{Platform, report};
 
 /// How long a command gets to end by itself after a Stop or its timeout. A further signal cuts that short.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// What a command is run with.
+pub struct Setting {
+    pub environment: Vec<(OsString, OsString)>,
+    /// The run's own directory outside the tree.
+    pub scratch: PathBuf,
+}
 
 pub enum Outcome {
     Report(Report),
@@ -19,7 +27,7 @@ pub enum Outcome {
 }
 
 pub fn failure(ending: Ending, text: String) -> Outcome {
-    Outcome::Report(Report::Failure(RunFailure { ending: ending.into(), text, retry_after: None }))
+    Outcome::Report(Report::Failure(RunFailure { ending: ending.into(), text, ..Default::default() }))
 }
 
 fn shell(script: &OsStr) -> Vec<OsString> {
@@ -31,7 +39,7 @@ impl Platform {
         &self,
         started: &Started,
         container: &mut Container,
-        environment: &[(OsString, OsString)],
+        setting: &Setting,
     ) -> Outcome {
         let arguments = &self.arguments;
         let continues =
@@ -43,13 +51,18 @@ impl Platform {
         let deadline = arguments.timeout.map(|timeout| Instant::now() + timeout);
         for (name, command) in steps {
             let Some(command) = command else { continue };
-            if let Err(outcome) = self.step(name, &command, container, environment, deadline).await {
-                return outcome;
+            let step = self.step(name, &command, container, &setting.environment, deadline).await;
+            match (step, report::reported(&setting.scratch)) {
+                (Err(Outcome::Interrupted), _) => return Outcome::Interrupted,
+                (_, Some(reported)) => return Outcome::Report(Report::Failure(reported)),
+                (Err(outcome), None) => return outcome,
+                (Ok(()), None) => {}
             }
         }
         Outcome::Report(Report::Result(RunResult {
             next_step: NextStep::Done.into(),
             text: "the command succeeded".into(),
+            ..Default::default()
         }))
     }
 

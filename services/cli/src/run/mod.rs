@@ -8,15 +8,17 @@ mod command;
 mod commentary;
 pub mod narrate;
 mod preflight;
+mod report;
 mod settle;
 mod signals;
 mod task;
 
 use std::path::PathBuf;
 
-use belay_api::recovery::{Ending, NextStep, ResultState, Run, Task};
+use belay_api::recovery::{Cause, Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
+pub use self::report::report;
 use self::signals::Signals;
 use crate::Exit;
 use crate::args::RunArguments;
@@ -103,7 +105,9 @@ impl Platform {
             // Another call with the same --task may have taken the continuation already.
             let moved_on =
                 !task.starting_run_id.is_empty() || task.latest_run.as_ref().is_some_and(|latest| latest.id != run.id);
-            if is_done(&run) || run.ending() == Ending::Stopped || !(moved_on || task.continuation.is_some()) {
+            // A message that came during the run keeps its task open.
+            let has_input = task.continuation.as_ref().is_some_and(|next| next.cause() == Cause::Message);
+            if is_done(&run) && !has_input || run.ending() == Ending::Stopped || !(moved_on || task.continuation.is_some()) {
                 return Ok(self.outcome(&run, &task));
             }
         }

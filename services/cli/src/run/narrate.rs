@@ -3,11 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use belay_api::provider::Proof;
-use belay_api::recovery::{Ending, Episode, Run, Save, SaveState, Wait, WaitReason};
+use belay_api::recovery::{Ending, Episode, Gate, GateScope, Run, Save, SaveState, Wait, WaitReason};
 use belay_api::workspace::{Attachment, AttachmentKind, Changes, Exception, ExceptionKind, HoldOutcome, SaveGoal};
 use indicatif::HumanBytes;
 
-use crate::output::{self, count, quoted, relative, say};
+use crate::output::{self, count, quoted, relative, say, words};
 
 /// The longest that `belay run` waits for a re-arm.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -159,7 +159,54 @@ pub fn wait(wait: &Wait) -> String {
         WaitReason::Overlap if !wait.ahead_task_id.is_empty() => {
             format!("waiting: a directory inside or around this one is held by task {ahead}")
         }
-        WaitReason::Workspace | WaitReason::Overlap | WaitReason::Unspecified => "waiting for the workspace".into(),
+        WaitReason::Workspace | WaitReason::Overlap => "waiting for the workspace".into(),
+        WaitReason::Blocker if !wait.ahead_task_id.is_empty() => format!("waiting: task {ahead} blocks it"),
+        WaitReason::Blocker => "waiting for a blocker".into(),
+        WaitReason::Question => "waiting for the answer to a question".into(),
+        WaitReason::Approval => "waiting for an approval".into(),
+        WaitReason::Review => "waiting for a review".into(),
+        WaitReason::Gate => match &wait.gate {
+            Some(closed) => format!("waiting: a gate is closed {}", gate(closed)),
+            None => "waiting: a gate is closed".into(),
+        },
+        WaitReason::AgentLimit => "waiting: its agent has as many runs as it may".into(),
+        WaitReason::CompanyLimit => "waiting: the company has as many runs as it may".into(),
+        WaitReason::Unspecified => "waiting".into(),
+    }
+}
+
+/// What follows "a gate is closed": on what, why, and how it opens.
+pub fn gate(gate: &Gate) -> String {
+    let reason = if gate.reason.is_empty() { String::new() } else { format!(": {}", gate.reason) };
+    let opens = gate.until_time.map_or_else(|| format!("with {}", resume(gate)), relative);
+    format!("on {} ({}{reason}), and opens {opens}", gate_scope(gate), gate_kind(gate))
+}
+
+pub fn gate_kind(gate: &Gate) -> String {
+    words(gate.kind().as_str_name(), "GATE_KIND_")
+}
+
+pub fn gate_scope(gate: &Gate) -> String {
+    match scope_flag(gate) {
+        None => "the company".into(),
+        Some(flag) if gate.key.is_empty() => format!("a hidden {flag}"),
+        Some(flag) => format!("{flag} {}", quoted(&gate.key)),
+    }
+}
+
+/// The command that opens a gate.
+pub fn resume(gate: &Gate) -> String {
+    let key = if gate.key.is_empty() { "TASK".into() } else { quoted(&gate.key) };
+    scope_flag(gate).map_or_else(|| "`belay resume`".into(), |flag| format!("`belay resume --{flag} {key}`"))
+}
+
+fn scope_flag(gate: &Gate) -> Option<&'static str> {
+    match gate.scope() {
+        GateScope::Company | GateScope::Unspecified => None,
+        GateScope::Project => Some("project"),
+        GateScope::Subtree => Some("subtree"),
+        GateScope::Agent => Some("agent"),
+        GateScope::ProviderAccount => Some("account"),
     }
 }
 
@@ -174,6 +221,7 @@ pub fn continuing(attempt: u32, episode: Option<Episode>) {
 pub fn not_done(run: &Run, task: &str) {
     match run.ending() {
         Ending::Configuration | Ending::WorkspaceValidation => say!("{}", run.text),
+        Ending::RateLimit => say!("not done, as the rate limit does not pass: see `belay status {}`", quoted(task)),
         _ => say!("not done after {}: see `belay status {}`", count(run.attempt.into(), "run"), quoted(task)),
     }
 }

@@ -162,14 +162,14 @@ impl Platform {
         }
     }
 
-    async fn await_offer(&self, said: &mut Option<(WaitReason, String)>) -> anyhow::Result<()> {
-        let gist = |wait: &Wait| Some((wait.reason(), wait.ahead_task_id.clone()));
+    async fn await_offer(&self, said: &mut Option<(WaitReason, String, Option<Gate>)>) -> anyhow::Result<()> {
+        let gist = |wait: &Wait| Some((wait.reason(), wait.ahead_task_id.clone(), wait.gate.clone()));
         loop {
             let news = self.session.watch(&self.task, |task| {
                 let wait = task.continuation.and_then(|continuation| continuation.wait);
                 wait.as_ref().is_none_or(|wait| gist(wait) != *said).then_some(wait)
             });
-            let ahead = said.as_ref().map(|(_, ahead)| ahead.as_str()).unwrap_or_default();
+            let ahead = said.as_ref().map(|(_, ahead, _)| ahead.as_str()).unwrap_or_default();
             let wait = tokio::select! {
                 wait = news => wait?,
                 never = self.mention_trouble(ahead), if !ahead.is_empty() => match never {},

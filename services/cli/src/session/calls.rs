@@ -85,10 +85,17 @@ impl Session {
         }
     }
 
+    /// A final refusal, with the fix that this session knows.
+    pub fn refused(&self, status: Status, package: &str) -> Refusal {
+        match status.code() {
+            Code::Unimplemented => self.misdirected(status.into(), package),
+            _ => self.explained(status.into()),
+        }
+    }
+
     /// Returns when it is worth trying again. `package` is the proto package of the service that was called.
     async fn outlast(&self, status: Status, package: &str, outage: &mut Outage) -> anyhow::Result<()> {
-        let is_misdirected = status.code() == Code::Unimplemented;
-        let refusal = Refusal::from(status);
+        let refusal = Refusal::from(status.clone());
         match refusal.reason {
             Reason::Unavailable => self.outlast_outage(refusal, package, outage).await?,
             // Belay answers, and the limit will pass, so this wait has no end but a signal.
@@ -99,8 +106,7 @@ impl Session {
                 }
                 tokio::time::sleep(refusal.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER)).await;
             }
-            _ if is_misdirected => return Err(self.misdirected(refusal, package).into()),
-            _ => return Err(self.explained(refusal).into()),
+            _ => return Err(self.refused(status, package).into()),
         }
         outage.backoff.wait().await;
         Ok(())

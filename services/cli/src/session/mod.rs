@@ -7,7 +7,7 @@ mod variables;
 use belay_api::authority::ListCompaniesRequest;
 use belay_api::{Reason, Refusal};
 use belay_client::{
-    Address, AuthorityClient, Connection, PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient,
+    Address, AuthorityClient, Connection, DiagnosisClient, EventClient, GateClient, InputClient, PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient,
     WorkspaceClient,
 };
 use belay_service::CompanyId;
@@ -163,6 +163,22 @@ impl Session {
     /// Retry and the repairs, which are a person's.
     pub fn repairs(&self) -> RepairClient {
         self.recovery.repairs(&self.person)
+    }
+
+    pub fn diagnosis(&self) -> DiagnosisClient {
+        self.recovery.diagnosis(&self.person)
+    }
+
+    pub fn events(&self) -> EventClient {
+        self.recovery.events(&self.person)
+    }
+
+    pub fn gates(&self) -> GateClient {
+        self.recovery.gates(&self.person)
+    }
+
+    pub fn input(&self) -> InputClient {
+        self.recovery.input(&self.person)
     }
 
     /// The workspace service, as the person at the terminal.

@@ -1,12 +1,12 @@
-//! Permits for tasks and runs, and hiding from a reply what its caller may not read.
+//! Permits for tasks and runs.
 
-use std::collections::{BTreeSet, HashSet};
-
-use belay_api::recovery::Task;
+use belay_api::authority::{Principal, PrincipalKind};
 use belay_service::guard::{Caller, Op, Permit, Privacy, Target, Watch, op};
 use belay_service::{CompanyId, Result, RunId, input};
 
 use super::Api;
+use crate::rules::input::{Author, AuthorKind};
+use crate::rules::resolve::Asker;
 use crate::store::topic;
 
 impl Api {
@@ -56,49 +56,31 @@ impl Api {
         self.guard.watch(caller, own_task.into_iter().chain([topic::readers(company)]).collect(), permit).await
     }
 
-    /// Those of these tasks that the caller may read, in one round trip.
-    pub(super) async fn readable(&self, caller: &Caller, tasks: BTreeSet<&str>) -> Result<HashSet<String>> {
-        if tasks.is_empty() {
-            return Ok(HashSet::new());
-        }
-        let tasks = Vec::from_iter(tasks);
-        let targets = self.facts.tasks(caller.company()?, &tasks, Some(&caller.names())).await?;
-        let answers = self.guard.filter::<op::ReadTask>(caller, &targets).await?;
-        Ok(tasks.into_iter().zip(answers).filter(|(_, readable)| *readable).map(|(task, _)| task.into()).collect())
-    }
-
-    /// The tasks that the caller may read, each as they may see it.
-    pub(super) async fn visible(&self, caller: &Caller, tasks: Vec<Task>) -> Result<Vec<Task>> {
-        let ids = tasks.iter().flat_map(|task| others(task).chain([task.id.as_str()]));
-        let readable = self.readable(caller, ids.collect()).await?;
-        Ok(tasks
-            .into_iter()
-            .filter(|task| readable.contains(&task.id))
-            .map(|task| naming_only(&readable, task))
-            .collect())
-    }
-
-    /// A task that the caller may read, as they may see it. It never fails, since a change may have committed.
-    pub(super) async fn shown(&self, caller: &Caller, task: Option<Task>) -> Option<Task> {
-        let task = task?;
-        let readable = self.readable(caller, others(&task).collect()).await.unwrap_or_default();
-        Some(naming_only(&readable, task))
+    /// A permit for a stream about the whole company.
+    pub(super) async fn watch_company<O: Op>(&self, caller: &Caller) -> Result<(Permit<O>, Watch)> {
+        let api = self.clone();
+        let permit = move |caller| {
+            let api = api.clone();
+            async move { api.permit_company(&caller).await }
+        };
+        self.guard.watch(caller, Vec::new(), permit).await
     }
 }
 
-/// The other tasks that this one names.
-fn others(task: &Task) -> impl Iterator<Item = &str> {
-    let ahead = task.continuation.iter().flat_map(|it| &it.wait).map(|wait| wait.ahead_task_id.as_str());
-    ahead.chain(task.facts.iter().map(|facts| facts.parent_id.as_str())).filter(|id| !id.is_empty())
-}
-
-pub(super) fn naming_only(readable: &HashSet<String>, mut task: Task) -> Task {
-    let wait = task.continuation.as_mut().and_then(|continuation| continuation.wait.as_mut());
-    if let Some(wait) = wait.filter(|wait| !readable.contains(&wait.ahead_task_id)) {
-        (wait.ahead_task_id, wait.holder_run_id) = Default::default();
-    }
-    if let Some(facts) = task.facts.as_mut().filter(|facts| !readable.contains(&facts.parent_id)) {
-        facts.parent_id.clear();
-    }
-    task
+/// A caller as the rules know them. Nothing that they send has a say in it.
+pub(super) fn asker(principal: &Principal) -> Asker {
+    let (kind, id) = match principal.kind() {
+        PrincipalKind::Person => (AuthorKind::Person, principal.id.parse().ok()),
+        PrincipalKind::Platform => (AuthorKind::Platform, None),
+        PrincipalKind::Connector => (AuthorKind::Outside, None),
+        PrincipalKind::Agent
+        | PrincipalKind::Run
+        | PrincipalKind::Hold
+        | PrincipalKind::Service
+        | PrincipalKind::Unspecified => (AuthorKind::Agent, None),
+    };
+    // A member may have the same name.
+    let name = if principal.visiting { format!("{} (instance admin)", principal.name) } else { principal.name.clone() };
+    let manages_checkouts = principal.grants.iter().any(|grant| grant == "task:manage_checkouts");
+    Asker { author: Author { kind, id, name }, in_run: principal.kind() == PrincipalKind::Run, manages_checkouts }
 }

@@ -2,10 +2,17 @@
 
 mod access;
 mod attachments;
+mod companies;
+mod diagnosis;
+mod events;
+mod gates;
+mod input;
 mod parse;
 mod reads;
 mod repairs;
+mod resolve;
 mod runs;
+mod sight;
 mod streams;
 mod tasks;
 mod view;
@@ -52,6 +59,7 @@ handlers! {
         fn list_actions(ListActionsRequest) -> ListActionsResponse;
         fn add_attachment(tonic::Streaming<AddAttachmentRequest>) -> AddAttachmentResponse;
         fn put_company_settings(PutCompanySettingsRequest) -> PutCompanySettingsResponse;
+        fn get_company_settings(GetCompanySettingsRequest) -> GetCompanySettingsResponse;
         fn list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse;
         fn read_attachment(ReadAttachmentRequest) -> Replies<ReadAttachmentResponse>;
     }

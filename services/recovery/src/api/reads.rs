@@ -6,7 +6,9 @@ use belay_service::input::Page;
 use belay_service::{Result, input};
 
 use super::Api;
+use super::sight::{about_action, about_task, read};
 use super::view::View;
+use crate::rules::action::{self, ActionKind};
 use crate::store::Load;
 
 impl Api {
@@ -21,7 +23,8 @@ impl Api {
                 self.guard.permit::<op::ReadTask>(&caller, &now).await?;
             }
         }
-        let task = self.shown(&caller, Some(View::new(&state, &store.settings).task())).await;
+        let task =
+            self.shown(&caller, Some(View::new(&state, &store.settings).for_caller(caller.principal()).task())).await;
         Ok(GetTaskResponse { task, resource: Some(target.resource()) })
     }
 
@@ -29,15 +32,23 @@ impl Api {
         let (permit, run, task) = self.permit_run::<op::ReadTask>(&caller, &request.run_id).await?;
         let store = self.store.open(&permit);
         let state = store.read(caller.company()?, Load::run(&task, run)).await?;
-        Ok(GetRunResponse { run: View::new(&state, &store.settings).run(run) })
+        let view = View::new(&state, &store.settings).for_caller(permit.principal());
+        let action =
+            action::of_episode(&state).filter(|it| it.run == Some(run) && it.kind() == ActionKind::WorkspaceValidation);
+        let action = action.map(|action| view.action(action));
+        let sight = self.sight(&caller, action.iter().flat_map(about_action).collect()).await?;
+        Ok(GetRunResponse { run: view.run(run), repair_action: action.map(|action| sight.action(action)) })
     }
 
     pub(super) async fn list_tasks(&self, caller: Caller, request: ListTasksRequest) -> Result<ListTasksResponse> {
         let store = self.store.open(&self.permit_company::<op::ListTasks>(&caller).await?);
         let page = Page::new(request.page_size, &request.page_token)?;
-        let (states, next_page_token) = store.list_tasks(caller.company()?, &page).await?;
-        let tasks = states.iter().map(|state| View::new(state, &store.settings).task()).collect();
-        Ok(ListTasksResponse { tasks: self.visible(&caller, tasks).await?, next_page_token })
+        let show = |state: &_| View::new(state, &store.settings).for_caller(caller.principal()).task();
+        let (tasks, next_page_token) = store.list_tasks(caller.company()?, &page, show).await?;
+        let questions = tasks.iter().flat_map(|task| about_task(task).chain([read(&task.id)])).collect();
+        let sight = self.sight(&caller, questions).await?;
+        let tasks = tasks.into_iter().filter(|task| sight.reads(&task.id)).map(|task| sight.task(task)).collect();
+        Ok(ListTasksResponse { tasks, next_page_token })
     }
 
     pub(super) async fn list_actions(
@@ -56,14 +67,12 @@ impl Api {
         };
         let (filter, page) =
             ((task.as_deref(), request.include_settled), Page::new(request.page_size, &request.page_token)?);
-        let list = store
-            .list_actions(company, filter, &page, |state, action| View::new(state, &store.settings).action(action));
-        let (mut actions, next_page_token) = list.await?;
-        if task.is_none() {
-            let readable =
-                self.readable(&caller, actions.iter().map(|action| action.task_id.as_str()).collect()).await?;
-            actions.retain(|action| readable.contains(&action.task_id));
-        }
+        let show =
+            |state: &_, action: &_| View::new(state, &store.settings).for_caller(caller.principal()).action(action);
+        let (actions, next_page_token) = store.list_actions(company, filter, &page, show).await?;
+        let questions = actions.iter().flat_map(|action| about_action(action).chain([read(&action.task_id)])).collect();
+        let sight = self.sight(&caller, questions).await?;
+        let actions = actions.into_iter().filter(|it| sight.reads(&it.task_id)).map(|it| sight.action(it)).collect();
         Ok(ListActionsResponse { actions, next_page_token })
     }
 }

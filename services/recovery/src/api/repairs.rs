@@ -11,6 +11,7 @@ use belay_service::{Result, RunId, handlers, input};
 use prost::Name;
 
 use super::Api;
+use super::access::asker;
 use super::view::View;
 use crate::rules::repair::{self, Repair, Target};
 use crate::rules::save::SaveState;
@@ -30,6 +31,8 @@ handlers! {
         fn reconstruct_workspace(ReconstructWorkspaceRequest) -> ReconstructWorkspaceResponse;
         fn record_file_repair(RecordFileRepairRequest) -> RecordFileRepairResponse;
         fn abandon_hold(AbandonHoldRequest) -> AbandonHoldResponse;
+        fn resolve_action(ResolveActionRequest) -> ResolveActionResponse;
+        fn delegate_action(DelegateActionRequest) -> DelegateActionResponse;
     }
 }
 
@@ -56,15 +59,15 @@ impl Api {
         let permit = self.permit_task::<op::RetryTask>(&caller, &request.task_id).await?;
         let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let seen = input::optional_uuid("run_id", &request.run_id)?;
+        let (seen, asker) = (input::optional_uuid("run_id", &request.run_id)?, asker(permit.principal()).author);
         let retry = store.command(
             &actor,
             Load::task(&request.task_id),
             &receipt,
-            |state, moment| retry::retry(state, moment, seen),
+            |state, moment| retry::retry(state, moment, seen, &asker),
             |state, outcome| RetryTaskResponse {
                 outcome: outcome.into(),
-                task: Some(View::new(state, &store.settings).task()),
+                task: Some(View::new(state, &store.settings).for_caller(permit.principal()).task()),
             },
         );
         let reply = retry.await?;
@@ -162,7 +165,7 @@ impl Api {
         let action = input::uuid("target.action_id", &asked.target.action_id)?;
         let target = Target { action, run: input::uuid("target.run_id", &asked.target.run_id)? };
         let receipts = Receipts::new(&actor, &asked, target, &repair)?;
-        let load = Load::run(task, target.run);
+        let (load, asker) = (Load::run(task, target.run), asker(permit.principal()).author);
 
         let mut locked = store.lock(&actor, load).await?;
         if let Some(first) = receipts.first_reply(&mut locked).await? {
@@ -188,8 +191,10 @@ impl Api {
             }
             let (due, note) =
                 (receipts.due(locked.state()), receipts.audits(&mut locked).await?.then_some(note.as_str()));
-            locked.decide(|state, moment| repair::apply(state, moment, target, &repair, note, &findings))?;
-            let reply = View::new(locked.state(), &store.settings).task();
+            locked
+                .decide(|state, moment| repair::apply(state, moment, target, (&repair, &asker), note, &findings))
+                .await??;
+            let reply = View::new(locked.state(), &store.settings).for_caller(permit.principal()).task();
             for receipt in due {
                 receipt.record(locked.transaction(), &reply).await?;
             }

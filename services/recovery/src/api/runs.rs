@@ -1,7 +1,8 @@
 //! The calls of a run's life: `StartRun`, `Heartbeat` and `FinishRun`.
 
 use belay_api::Reason;
-use belay_api::authority::IssueRunTokensRequest;
+use belay_api::authority::subject::Who;
+use belay_api::authority::{IssueRunTokensRequest, Operation};
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
 use belay_api::time::duration;
@@ -12,10 +13,11 @@ use belay_service::receipt::Receipt;
 use belay_service::{Error, Result, input};
 use tokio::time::Instant;
 
-use super::view::View;
+use super::view::{self, View};
 use super::{Api, parse};
-use crate::rules::ending;
+use crate::rules::admission::{self, LostRights};
 use crate::rules::start::{self, Taken};
+use crate::rules::{continuation, ending};
 use crate::store::Load;
 use crate::workspace::hold_ref;
 
@@ -29,6 +31,7 @@ impl Api {
         let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let named = input::optional_uuid("continuation_id", &request.continuation_id)?;
+        self.check_askers(&permit, &request.task_id).await?;
         let begin = store.command(
             &actor,
             Load::task(&request.task_id),
@@ -49,8 +52,47 @@ impl Api {
         if let Some(Outcome::Started(started)) = &mut reply.outcome {
             started.heartbeat_interval = Some(duration(store.settings.lost_after / HEARTBEATS_PER_LEASE));
             self.add_tokens(&permit, started).await?;
+            self.add_input(&permit, started).await?;
         }
         Ok(reply)
+    }
+
+    /// Admission's one question for authority: whether whoever asked for the run could still ask.
+    async fn check_askers(&self, permit: &Permit<op::StartRun>, task: &str) -> Result<()> {
+        let (store, company) = (self.store.open(permit), permit.actor().company);
+        let askers = store.askers(company, task).await?;
+        if askers.is_empty() {
+            return Ok(());
+        }
+        let (target, mut lost) = (self.facts.task(company, task).await?, LostRights::default());
+        for (author, cause) in askers {
+            let operation = match cause {
+                continuation::Cause::Retry => Operation::RetryTask,
+                continuation::Cause::Resolution => Operation::ResolveAction,
+                continuation::Cause::Reconstruction => Operation::ReconstructWorkspace,
+                _ => Operation::PostMessage,
+            };
+            let who = author.id.map_or_else(|| Who::Name(author.name.clone()), |id| Who::PersonId(id.to_string()));
+            match self.guard.could(who, operation, &target).await? {
+                true => {}
+                false if operation == Operation::PostMessage => lost.authors.push(author),
+                false => lost.asker = Some(author),
+            }
+        }
+        if lost == LostRights::default() {
+            return Ok(());
+        }
+        Ok(store
+            .apply(company, Load::task(task), |state, moment| admission::lose_rights(state, moment, &lost))
+            .await??)
+    }
+
+    /// Read for each reply, so that no receipt stores the messages again.
+    async fn add_input(&self, permit: &Permit<op::StartRun>, started: &mut Started) -> Result<()> {
+        let (Some(run), Some(continuation)) = (&started.run, &mut started.continuation) else { return Ok(()) };
+        let given = self.store.open(permit).delivered(permit.actor().company, input::uuid("run", &run.id)?).await?;
+        continuation.messages = given.iter().map(|message| view::message(&run.task_id, message)).collect();
+        Ok(())
     }
 
     async fn confirm(
@@ -84,7 +126,7 @@ impl Api {
             if let Some(first) = first.filter(|first| !is_starting(first, run)) {
                 return Ok(first);
             }
-            let outcome = locked.decide(|state, moment| start::confirm(state, moment, id, taken.clone()));
+            let outcome = locked.decide(|state, moment| start::confirm(state, moment, id, taken.clone())).await?;
             let reply = outcome.map(|start| View::new(locked.state(), &store.settings).start(start));
             receipt.forget(locked.transaction()).await?;
             if let Ok(reply) = &reply {
@@ -124,7 +166,7 @@ impl Api {
         // The run need not be live: a late finish changes nothing, and is answered.
         let (store, actor) = (self.store.open(&permit), Actor { run: None, ..permit.actor() });
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let report = parse::report(&request)?;
+        let report = parse::report(&request, caller.run().is_some())?;
         let finish = store.command(
             &actor,
             Load::run(&task, run),

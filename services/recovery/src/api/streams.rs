@@ -42,12 +42,8 @@ impl Api {
         caller: Caller,
         request: ClaimContinuationsRequest,
     ) -> Result<Replies<ClaimContinuationsResponse>> {
-        let (company, api) = (caller.company()?, self.clone());
-        let permit = move |caller| {
-            let api = api.clone();
-            async move { api.permit_company::<op::ClaimContinuations>(&caller).await }
-        };
-        let (permit, watch) = self.guard.watch(&caller, Vec::new(), permit).await?;
+        let (permit, watch) = self.watch_company::<op::ClaimContinuations>(&caller).await?;
+        let company = caller.company()?;
         let pool = input::optional_id("pool", &request.pool)?.unwrap_or_default();
         let mut offers = self.wakes.subscribe(topic::pool(company, &pool));
         let claimer =

@@ -1,13 +1,12 @@
-//! The calls that change tasks: `PutTask`, `PutCompanySettings`, `StopRun` and `ReopenTask`.
+//! The calls that change tasks: `PutTask`, `StopRun` and `ReopenTask`.
 
 use belay_api::recovery::*;
 use belay_api::{Reason, Refusal};
-use belay_service::database::until_no_race;
 use belay_service::guard::{self, Caller, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Result, input};
 
-use super::access::naming_only;
+use super::sight::Sight;
 use super::view::View;
 use super::{Api, parse};
 use crate::rules::task::{self, Change};
@@ -44,22 +43,6 @@ impl Api {
         put.await
     }
 
-    pub(super) async fn put_company_settings(
-        &self,
-        caller: Caller,
-        request: PutCompanySettingsRequest,
-    ) -> Result<PutCompanySettingsResponse> {
-        let permit = self.permit_company::<op::PutCompanySettings>(&caller).await?;
-        let (store, actor) = (self.store.open(&permit), permit.actor());
-        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let settings = request.settings.unwrap_or_default();
-        let give_up_after = parse::millis("settings.give_up_after", settings.give_up_after)?;
-        until_no_race(|| {
-            store.put_company(&actor, &receipt, give_up_after, PutCompanySettingsResponse { settings: Some(settings) })
-        })
-        .await
-    }
-
     pub(super) async fn stop_run(&self, caller: Caller, request: StopRunRequest) -> Result<StopRunResponse> {
         let permit = self.permit_task::<op::StopRun>(&caller, &request.task_id).await?;
         let (store, actor) = (self.store.open(&permit), permit.actor());
@@ -74,7 +57,9 @@ impl Api {
                 stop::stop(state, moment, seen, &reason);
                 Ok(())
             },
-            |state, ()| StopRunResponse { task: Some(View::new(state, &store.settings).task()) },
+            |state, ()| StopRunResponse {
+                task: Some(View::new(state, &store.settings).for_caller(permit.principal()).task()),
+            },
         );
         Ok(StopRunResponse { task: self.shown(&caller, stop.await?.task).await })
     }
@@ -89,11 +74,13 @@ impl Api {
             &receipt,
             |state, moment| {
                 // Authority cannot be asked under the lock, so no other task is named.
-                let current = || naming_only(&Default::default(), View::new(state, &store.settings).task());
+                let current = || Sight::default().task(View::new(state, &store.settings).task());
                 check_version(state, request.expected_version, current)?;
                 stop::reopen(state, moment)
             },
-            |state, ()| ReopenTaskResponse { task: Some(View::new(state, &store.settings).task()) },
+            |state, ()| ReopenTaskResponse {
+                task: Some(View::new(state, &store.settings).for_caller(permit.principal()).task()),
+            },
         );
         Ok(ReopenTaskResponse { task: self.shown(&caller, reopen.await?.task).await })
     }

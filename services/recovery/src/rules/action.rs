@@ -1,105 +1,192 @@
-//! The record of one thing that went wrong. An episode has one open action, and so has each save that failed.
+//! The record of one thing that went wrong. An episode has one open action, and so has each save that failed, and an
+//! offer that nobody claims.
 
 use belay_api::recovery as wire;
 use belay_service::{RunId, Time, belay_id, stored_enum};
 
-use super::run::Run;
+use super::task::Status;
 use super::{EventKind, Moment, TaskState};
 
 belay_id!(ActionId);
 
 stored_enum! {
-    ActionKind: wire::ActionKind { Save, FailedRun, NoNextStep, UnknownOutcome, Configuration, WorkspaceValidation }
+    ActionKind: wire::ActionKind {
+        Save, FailedRun, NoNextStep, UnknownOutcome, Configuration, WorkspaceValidation, Unclaimed,
+    }
 }
 stored_enum! {
-    Owner: wire::Owner { System, Board }
+    ActionCause: wire::ActionCause {
+        Save, Lost, Failure, TimeLimit, RateLimit, UnsavedResult, NoNextStep, NoReviewer, FilesRecovered, MessageLoop,
+        RightLost, UnknownOutcome, UnsafeToRepeat, Configuration, WorkspaceValidation, Unclaimed,
+    }
 }
 stored_enum! {
-    ActionOutcome: wire::ActionOutcome { Recovered, Retired, Attached, Lost, Repaired, Retried }
+    ActionOutcome: wire::ActionOutcome {
+        Recovered, Retired, Attached, Lost, Repaired, Retried, Restored, Blocked, FalsePositive, Cancelled,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner {
+    System,
+    Board,
+    Agent(String),
+}
+
+impl ActionCause {
+    pub fn kind(self) -> ActionKind {
+        match self {
+            Self::Save => ActionKind::Save,
+            Self::Lost | Self::Failure | Self::TimeLimit | Self::RateLimit | Self::UnsavedResult => {
+                ActionKind::FailedRun
+            }
+            Self::NoNextStep | Self::NoReviewer | Self::FilesRecovered | Self::MessageLoop | Self::RightLost => {
+                ActionKind::NoNextStep
+            }
+            Self::UnknownOutcome | Self::UnsafeToRepeat => ActionKind::UnknownOutcome,
+            Self::Configuration => ActionKind::Configuration,
+            Self::WorkspaceValidation => ActionKind::WorkspaceValidation,
+            Self::Unclaimed => ActionKind::Unclaimed,
+        }
+    }
+
+    /// Whether repair continuations answer it.
+    pub fn is_repaired(self) -> bool {
+        matches!(self, Self::NoNextStep | Self::NoReviewer)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Action {
     pub id: ActionId,
-    pub run: RunId,
-    pub kind: ActionKind,
+    pub run: Option<RunId>,
+    pub cause: ActionCause,
     pub evidence: String,
     pub owner: Owner,
     pub return_agent: String,
+    pub repair_task: Option<String>,
     pub opened_at: Time,
     pub outcome: Option<ActionOutcome>,
+    /// The status that `ResolveAction` gave the task.
+    pub resolved_to: Option<Status>,
+}
+
+/// What an action is about. Each of these has at most one open.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Episode,
+    Save(Option<RunId>),
+    Offer,
+}
+
+impl Subject {
+    fn of(cause: ActionCause, run: Option<RunId>) -> Self {
+        match cause.kind() {
+            ActionKind::Save => Self::Save(run),
+            ActionKind::Unclaimed => Self::Offer,
+            ActionKind::FailedRun
+            | ActionKind::NoNextStep
+            | ActionKind::UnknownOutcome
+            | ActionKind::Configuration
+            | ActionKind::WorkspaceValidation => Self::Episode,
+        }
+    }
 }
 
 impl Action {
-    fn is_open_for_episode(&self) -> bool {
-        self.outcome.is_none() && self.kind != ActionKind::Save
+    pub fn kind(&self) -> ActionKind {
+        self.cause.kind()
     }
 
-    fn is_open_for_save(&self, run: RunId) -> bool {
-        self.outcome.is_none() && self.kind == ActionKind::Save && self.run == run
+    fn is_open_for(&self, subject: Subject) -> bool {
+        self.outcome.is_none() && Subject::of(self.cause, self.run) == subject
     }
 
-    fn settle(&mut self, moment: &mut Moment, outcome: ActionOutcome) {
+    pub(super) fn settle(&mut self, moment: &mut Moment, outcome: ActionOutcome) {
         self.outcome = Some(outcome);
         moment.record(EventKind::ActionSettled, self.run, format!("{outcome:?} {}", self.id));
     }
 }
 
-/// Whether the board owns the task's next step.
+pub fn of_episode(state: &TaskState) -> Option<&Action> {
+    state.actions.iter().find(|action| action.is_open_for(Subject::Episode))
+}
+
+pub fn is_unclaimed(state: &TaskState) -> bool {
+    state.actions.iter().any(|action| action.is_open_for(Subject::Offer))
+}
+
+/// Whether the board owns the task's next step, or an agent that the board gave it to.
 pub fn board_decides(state: &TaskState) -> bool {
-    state.actions.iter().any(|action| action.is_open_for_episode() && action.owner == Owner::Board)
+    of_episode(state).is_some_and(|action| action.owner != Owner::System)
+}
+
+pub(super) fn has_unknown_outcome(state: &TaskState) -> bool {
+    of_episode(state).is_some_and(|action| action.kind() == ActionKind::UnknownOutcome)
 }
 
 /// Opens an action, or brings the open one of the same kind up to date.
 pub(super) fn record(
     state: &mut TaskState,
     moment: &mut Moment,
-    run: &Run,
-    kind: ActionKind,
+    run: Option<RunId>,
+    cause: ActionCause,
     owner: Owner,
     evidence: &str,
 ) {
-    let open = state.actions.iter_mut().find(|action| match kind {
-        ActionKind::Save => action.is_open_for_save(run.id),
-        _ => action.is_open_for_episode(),
-    });
-    match open {
-        Some(open) if open.kind == kind => {
+    match state.actions.iter_mut().find(|action| action.is_open_for(Subject::of(cause, run))) {
+        Some(open) if open.kind() == cause.kind() => {
             if open.owner != owner {
-                moment.record(EventKind::ActionRaised, run.id, format!("{owner:?} {}", open.id));
+                moment.record(EventKind::ActionRaised, run, format!("{owner:?} {}", open.id));
             }
-            (open.run, open.owner, open.evidence) = (run.id, owner, evidence.into());
+            (open.run, open.cause, open.owner, open.evidence) = (run, cause, owner, evidence.into());
             return;
         }
         Some(other) => other.settle(moment, ActionOutcome::Retired),
         None => {}
     }
     let id = moment.new_id();
-    moment.record(EventKind::ActionOpened, run.id, format!("{kind:?} {id}"));
+    moment.record(EventKind::ActionOpened, run, format!("{cause:?} {id}"));
+    let ran = run.and_then(|run| state.run(run)).filter(|_| cause == ActionCause::Save).map(|run| &run.agent);
     state.actions.push(Action {
         id,
-        run: run.id,
-        kind,
+        run,
+        cause,
         evidence: evidence.into(),
         owner,
-        return_agent: run.agent.clone(),
+        return_agent: ran.or(state.task.facts.agent.as_ref()).cloned().unwrap_or_default(),
+        repair_task: None,
         opened_at: moment.now,
         outcome: None,
+        resolved_to: None,
     });
 }
 
-pub(super) fn settle_episode(state: &mut TaskState, moment: &mut Moment, outcome: ActionOutcome) {
-    for action in state.actions.iter_mut().filter(|action| action.is_open_for_episode()) {
+fn settle(state: &mut TaskState, moment: &mut Moment, subject: Subject, outcome: ActionOutcome) {
+    for action in state.actions.iter_mut().filter(|action| action.is_open_for(subject)) {
         action.settle(moment, outcome);
+    }
+}
+
+pub(super) fn settle_episode(state: &mut TaskState, moment: &mut Moment, outcome: ActionOutcome) {
+    settle(state, moment, Subject::Episode, outcome);
+}
+
+/// For a change that makes the episode's action pointless. None makes an unknown outcome known.
+pub(super) fn retire_episode(state: &mut TaskState, moment: &mut Moment) {
+    if !has_unknown_outcome(state) {
+        settle_episode(state, moment, ActionOutcome::Retired);
     }
 }
 
 pub(super) fn settle_save(state: &mut TaskState, moment: &mut Moment, run: RunId, outcome: ActionOutcome) {
-    for action in state.actions.iter_mut().filter(|action| action.is_open_for_save(run)) {
-        action.settle(moment, outcome);
-    }
+    settle(state, moment, Subject::Save(Some(run)), outcome);
 }
 
-pub(super) fn has_unknown_outcome(state: &TaskState) -> bool {
-    state.actions.iter().any(|action| action.outcome.is_none() && action.kind == ActionKind::UnknownOutcome)
+/// The action for an unclaimed offer lasts as long as the offer does.
+pub(super) fn settle_unclaimed(state: &mut TaskState, moment: &mut Moment) {
+    if !state.open_continuation().is_some_and(|open| open.is_offered()) {
+        let outcome = if state.live_run().is_some() { ActionOutcome::Recovered } else { ActionOutcome::Retired };
+        settle(state, moment, Subject::Offer, outcome);
+    }
 }

@@ -1,77 +1,67 @@
-//! The one function that says whether a run may start, and the ordered wait for a held workspace.
+//! The one function that says whether a run may start.
 //!
-//! Waiting is a state of the continuation. It spends and writes nothing. Whoever leaves a workspace's line wakes the
-//! first waiter, and both sides hold the line's lock, so no wake-up falls between a look and a wait.
+//! What only a new command can mend is a refusal. Everything else is a wait, which is a state of the continuation. It
+//! spends and writes nothing, and names what must wake it.
 
 use belay_api::{Reason, Refusal};
-use belay_service::{RunId, Time, WorkspaceId};
+use belay_service::Time;
 
-use super::continuation::{self, Continuation, ContinuationId, ContinuationState, WaitReason};
+use super::action::{self, ActionCause, Owner};
+use super::continuation::{self, Cause, Continuation, ContinuationState, Wait, WaitReason};
+use super::input::{self, Author};
+use super::line::Share;
 use super::save::SaveState;
-use super::{EventKind, Moment, TaskState, action};
-
-/// What other tasks are doing at one workspace.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Line {
-    pub holder: Option<Holder>,
-    /// Whoever has the turn, or else has waited longest.
-    pub first: Option<Waiter>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Holder {
-    pub task: String,
-    pub run: RunId,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Waiter {
-    pub task: String,
-    pub has_turn: bool,
-    pub place: (Time, ContinuationId),
-}
+use super::{EventKind, Moment, TaskState, channel};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Admit,
-    Wait(WaitReason),
+    Wait(Wait),
     Refuse(Refusal),
 }
 
 /// Decides for a continuation, whether it is open or was just consumed by a run that is starting.
 pub fn admit(state: &TaskState, continuation: &Continuation, now: Time) -> Verdict {
-    match refusal(state, continuation) {
-        Some(refusal) => Verdict::Refuse(refusal),
-        None => wait(state, continuation, now).map_or(Verdict::Admit, Verdict::Wait),
+    match check(state, continuation) {
+        Err(refusal) => Verdict::Refuse(refusal),
+        Ok(()) => wait(state, continuation, now).map_or(Verdict::Admit, Verdict::Wait),
     }
 }
 
-fn refusal(state: &TaskState, continuation: &Continuation) -> Option<Refusal> {
+fn check(state: &TaskState, continuation: &Continuation) -> Result<(), Refusal> {
     let (task, id) = (&state.task, &state.task.id);
-    let other_live_run = state.live_run().filter(|run| run.continuation != continuation.id);
-    Some(if task.facts.status.is_closed() {
-        Reason::TaskClosed.because(format!("task {id:?} is closed: ReopenTask opens it"))
-    } else if task.facts.agent.is_none() {
-        Reason::TaskUnassigned.because(format!("task {id:?} has no agent: assign one with PutTask"))
-    } else if !task.wants(&continuation.agent) {
-        Reason::ContinuationGone.because(format!("task {id:?} was reassigned: call StartRun with no continuation"))
-    } else if let Some(run) = other_live_run {
-        Reason::RunLive.because(format!("run {} of task {id:?} is live: wait for it, or call StopRun", run.id))
-    } else if task.stopped {
-        Reason::TaskStopped.because(format!("an operator stopped task {id:?}: RetryTask or ReopenTask lets it run"))
-    } else if has_unacknowledged_loss(state) {
-        Reason::LossUnacknowledged
-            .because(format!("a result of task {id:?} was lost: ReconstructWorkspace acknowledges that"))
-    } else if action::board_decides(state) {
-        let calls = if action::has_unknown_outcome(state) { "ReopenTask" } else { "RetryTask or ReopenTask" };
-        Reason::BoardDecides.because(format!("the board owns the next step of task {id:?}: {calls} lets it run"))
-    } else {
-        return None;
-    })
+    check_open_and_assigned(state)?;
+    if !task.wants(&continuation.agent) {
+        return Err(
+            Reason::ContinuationGone.because(format!("task {id:?} was reassigned: call StartRun with no continuation"))
+        );
+    }
+    if state.live_run().is_none_or(|run| run.continuation != continuation.id) {
+        check_no_live_run(state)?;
+    }
+    check_nobody_holds_it(state)?;
+    channel::check_continuation(state, continuation)?;
+    let is_for_input = matches!(continuation.cause, Cause::Message | Cause::AgentMessage);
+    if is_for_input && input::prompting(state).next().is_none() {
+        return Err(Reason::ContinuationGone.because("the input that it was for is held: ListMessages says why"));
+    }
+    Ok(())
 }
 
-pub(super) fn has_unacknowledged_loss(state: &TaskState) -> bool {
-    state.runs.iter().any(|run| run.save.as_ref().is_some_and(|save| save.state == SaveState::Lost))
+/// Whether a continuation made now would not be refused for the task's own sake.
+pub(super) fn check_could_run(state: &TaskState) -> Result<(), Refusal> {
+    check_open_and_assigned(state).and(check_no_live_run(state)).and(check_nobody_holds_it(state))
+}
+
+fn check_open_and_assigned(state: &TaskState) -> Result<(), Refusal> {
+    let (facts, id) = (&state.task.facts, &state.task.id);
+    if facts.status.is_closed() {
+        Err(Reason::TaskClosed.because(format!("task {id:?} is closed: ReopenTask opens it")))
+    } else if facts.agent.is_none() {
+        Err(Reason::TaskUnassigned.because(format!("task {id:?} has no agent: assign one with PutTask")))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn check_no_live_run(state: &TaskState) -> Result<(), Refusal> {
@@ -81,93 +71,115 @@ pub(super) fn check_no_live_run(state: &TaskState) -> Result<(), Refusal> {
     }
 }
 
-fn wait(state: &TaskState, continuation: &Continuation, now: Time) -> Option<WaitReason> {
-    if state.runs.iter().any(|run| !run.is_live() && run.holding().is_some()) {
-        return Some(WaitReason::Save);
-    }
-    if now < continuation.not_before {
-        return Some(WaitReason::Delay);
-    }
-    if state.line(continuation.overlap).is_some_and(|line| line.holder.is_some()) {
-        return Some(WaitReason::Overlap);
-    }
-    let line = state.line(state.task.facts.workspace)?;
-    let goes_first = continuation.turn_until().is_some() || continuation.state == ContinuationState::Consumed;
-    let is_ahead = |first: &Waiter| first.has_turn || first.place < (continuation.queued_at, continuation.id);
-    let must_wait = line.holder.is_some() || (!goes_first && line.first.as_ref().is_some_and(is_ahead));
-    must_wait.then_some(WaitReason::Workspace)
-}
-
-/// Brings the open continuation in step with the task. The store calls this after every rule.
-pub fn reconsider(state: &mut TaskState, moment: &mut Moment) {
-    let Some(verdict) = state.open_continuation().map(|open| admit(state, open, moment.now)) else { return };
-    if let Verdict::Refuse(refusal) = &verdict {
-        return continuation::withdraw(state, moment, &refusal.message);
-    }
-    let turn_until = state.task.facts.workspace.map(|_| moment.now + moment.settings.turn);
-    // An offer stands until StartRun takes it up, which runs admission again.
-    let Some(waiting) = state.open_continuation_mut().filter(|open| !open.is_offered()) else { return };
-    if let Verdict::Wait(reason) = verdict {
-        waiting.state = ContinuationState::Waiting(reason);
+fn check_nobody_holds_it(state: &TaskState) -> Result<(), Refusal> {
+    let id = &state.task.id;
+    if state.task.stopped {
+        Err(Reason::TaskStopped.because(format!(
+            "an operator stopped task {id:?}: a person's message, RetryTask or ReopenTask lets it run"
+        )))
+    } else if has_unacknowledged_loss(state) {
+        Err(Reason::LossUnacknowledged
+            .because(format!("a result of task {id:?} was lost: ReconstructWorkspace acknowledges that")))
+    } else if action::board_decides(state) {
+        let calls =
+            if action::has_unknown_outcome(state) { "ReopenTask" } else { "RetryTask, ResolveAction or ReopenTask" };
+        Err(Reason::BoardDecides.because(format!("the board owns the next step of task {id:?}: {calls} lets it run")))
     } else {
-        waiting.state = ContinuationState::Offered { turn_until };
-        waiting.overlap = None;
-        moment.record(EventKind::ContinuationOffered, None, waiting.id.to_string());
+        Ok(())
     }
 }
 
-/// What a task is to a workspace's line.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Standing {
-    Holder,
-    HasTurn,
-    Waiting,
-    Absent,
+pub(super) fn has_unacknowledged_loss(state: &TaskState) -> bool {
+    state.runs.iter().any(|run| run.save.as_ref().is_some_and(|save| save.state == SaveState::Lost))
 }
 
-impl TaskState {
-    pub fn line(&self, workspace: Option<WorkspaceId>) -> Option<&Line> {
-        self.lines.get(&workspace?)
-    }
+/// What the task itself waits on: a blocker, or a question, approval or review.
+pub(super) fn own_wait(state: &TaskState) -> Option<Wait> {
+    let pending = &state.task.facts.pending;
+    let pending = [
+        (&pending.question, WaitReason::Question),
+        (&pending.approval, WaitReason::Approval),
+        (&pending.reviewer, WaitReason::Review),
+    ];
+    let blocker = state.around.blocker.as_ref().map(|blocker| Wait::on(WaitReason::Blocker, blocker));
+    blocker.or_else(|| pending.into_iter().find(|(open, _)| open.is_some()).map(|(_, reason)| reason.into()))
+}
 
-    /// The workspaces whose lines a decision about this task reads or changes.
-    pub fn workspaces(&self) -> impl Iterator<Item = WorkspaceId> {
-        let overlap = self.open_continuation().and_then(|open| open.overlap);
-        self.runs.iter().filter_map(|run| run.holding()).chain(self.task.facts.workspace).chain(overlap)
-    }
+pub(super) fn gate_wait(state: &TaskState) -> Option<Wait> {
+    state.around.gates.first().map(|gate| Wait::on(WaitReason::Gate, &gate.id()))
+}
 
-    fn standing(&self, workspace: WorkspaceId) -> Standing {
-        let in_line =
-            self.open_continuation().filter(|open| open.is_in_line() && self.task.facts.workspace == Some(workspace));
-        match in_line {
-            _ if self.runs.iter().any(|run| run.holding() == Some(workspace)) => Standing::Holder,
-            Some(open) if open.is_offered() => Standing::HasTurn,
-            Some(_) => Standing::Waiting,
-            None => Standing::Absent,
+/// Lines come last, so that nobody stands in one who could not take their turn.
+fn wait(state: &TaskState, continuation: &Continuation, now: Time) -> Option<Wait> {
+    if state.runs.iter().any(|run| !run.is_live() && run.holding().is_some()) {
+        return Some(WaitReason::Save.into());
+    }
+    if let Some(wait) = own_wait(state).or_else(|| gate_wait(state)) {
+        return Some(wait);
+    }
+    let is_full = |share| state.around.slots.get(&share).is_some_and(|slots| slots.keeps_out(continuation));
+    if now < continuation.not_before {
+        Some(WaitReason::Delay.into())
+    } else if state.line(continuation.overlap).is_some_and(|line| line.holder.is_some()) {
+        Some(WaitReason::Overlap.into())
+    } else if state.line(state.task.facts.workspace).is_some_and(|line| line.keeps_out(continuation)) {
+        Some(WaitReason::Workspace.into())
+    } else if is_full(Share::Agent(continuation.agent.clone())) {
+        Some(Wait::on(WaitReason::AgentLimit, &continuation.agent))
+    } else if is_full(Share::Company) {
+        Some(Wait::on(WaitReason::CompanyLimit, ""))
+    } else {
+        None
+    }
+}
+
+/// Brings the open continuation in step with the task.
+pub(super) fn judge_open(state: &mut TaskState, moment: &mut Moment) {
+    let Some(verdict) = state.open_continuation().map(|open| admit(state, open, moment.now)) else { return };
+    let has_line = state.task.facts.workspace.is_some() || !state.around.slots.is_empty();
+    let Some(open) = state.open_continuation_mut() else { return };
+    match verdict {
+        Verdict::Refuse(refusal) => refuse(state, moment, &refusal),
+        // An offer outlasts its turn. StartRun, which runs admission again, puts it back in line.
+        Verdict::Wait(wait) if open.is_offered() && wait.reason.is_line() => {}
+        Verdict::Wait(wait) => open.state = ContinuationState::Waiting(wait),
+        Verdict::Admit if open.is_offered() => {}
+        Verdict::Admit => {
+            let turn_until = has_line.then(|| moment.now + moment.settings.turn);
+            open.state = ContinuationState::Offered { since: moment.now, turn_until };
+            open.overlap = None;
+            moment.record(EventKind::ContinuationOffered, None, open.id.to_string());
         }
     }
 }
 
-/// Whom a change to one task must wake.
-#[derive(Debug, Default, PartialEq)]
-pub struct Wakes {
-    /// Tasks whose turn may have come.
-    pub tasks: Vec<String>,
-    /// Workspaces that were freed, for whoever waits on an overlap.
-    pub freed: Vec<WorkspaceId>,
+/// Withdraws the open continuation. If that is for a lost right, nothing else would tell the board.
+fn refuse(state: &mut TaskState, moment: &mut Moment, refusal: &Refusal) {
+    continuation::withdraw(state, moment, &refusal.message);
+    if matches!(refusal.reason, Reason::RightLost | Reason::ChannelRefused) {
+        action::record(state, moment, state.task.latest_run, ActionCause::RightLost, Owner::Board, &refusal.message);
+    }
 }
 
-pub fn wakes(before: &TaskState, after: &TaskState) -> Wakes {
-    let mut wakes = Wakes::default();
-    for (&workspace, line) in &after.lines {
-        let (was, is) = (before.standing(workspace), after.standing(workspace));
-        if was == Standing::Holder && is != Standing::Holder {
-            wakes.freed.push(workspace);
-        }
-        let made_way = was != is && was != Standing::Absent && matches!(is, Standing::Waiting | Standing::Absent);
-        if made_way && line.holder.is_none() {
-            wakes.tasks.extend(line.first.iter().map(|first| first.task.clone()));
-        }
-    }
-    wakes
+/// Who has been found to have lost a right. Only authority knows, so it is asked just before a start.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LostRights {
+    /// To ask for the open continuation.
+    pub asker: Option<Author>,
+    /// To post their waiting messages.
+    pub authors: Vec<Author>,
+}
+
+/// Its changes stand even when it returns a refusal.
+pub fn lose_rights(state: &mut TaskState, moment: &mut Moment, lost: &LostRights) -> Result<(), Refusal> {
+    input::refuse(state, moment, &lost.authors);
+    let Some(open) = state.open_continuation() else { return Ok(()) };
+    let who = match open.cause {
+        Cause::Message | Cause::AgentMessage if input::prompting(state).next().is_none() => lost.authors.first(),
+        _ => lost.asker.as_ref().filter(|asker| open.asker.as_ref() == Some(asker)),
+    };
+    let Some(who) = who else { return Ok(()) };
+    let refusal = Reason::RightLost.because(format!("{:?} asked for this run, and has since lost the right", who.name));
+    refuse(state, moment, &refusal);
+    Err(refusal)
 }

@@ -3,11 +3,14 @@
 
 use belay_service::Time;
 
+use super::action::{self, ActionCause, Owner};
 use super::continuation::{ContinuationState, WaitReason};
 use super::ending::{self, Report};
 use super::run::{Ending, RunState};
 use super::save::{Save, SaveState, rearm};
+use super::task::Monitor;
 use super::{EventKind, Moment, TaskState, start};
+use crate::Settings;
 
 /// The worker's queues, most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
@@ -19,6 +22,8 @@ pub enum Lane {
     Decide = 1,
     /// Needs a slot too, but keeps no workspace waiting, so it goes last.
     CleanUp = 2,
+    /// Waiters that were released together, in their order. They never hold up a decision of their own company.
+    Release = 3,
 }
 
 impl Lane {
@@ -32,21 +37,18 @@ impl Lane {
 }
 
 /// When each lane next has something to do for this task.
-pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 3] {
+pub fn deadlines(state: &TaskState, settings: &Settings) -> [(Lane, Option<Time>); 3] {
     let saves =
         |lane| state.runs.iter().filter_map(move |run| run.save.as_ref().filter(|save| Lane::of(save) == lane)?.due());
     let run = state.live_run().into_iter().flat_map(|run| match run.state {
         RunState::Running { lease_until } => [Some(lease_until), run.limit_at],
         RunState::Starting { .. } | RunState::Ended(_) | RunState::Undone => [run.lease_until(), None],
     });
-    let continuation = state.open_continuation().and_then(|open| match open.state {
-        ContinuationState::Waiting(WaitReason::Delay) => Some(open.not_before),
-        ContinuationState::Offered { turn_until } => turn_until,
-        ContinuationState::Waiting(WaitReason::Save | WaitReason::Workspace | WaitReason::Overlap)
-        | ContinuationState::Consumed
-        | ContinuationState::Withdrawn => None,
+    let continuation = state.open_continuation().into_iter().flat_map(|open| {
+        let delay = (open.wait_reason() == Some(WaitReason::Delay)).then_some(open.not_before);
+        [delay, open.turn_until(), unclaimed_at(state, settings)]
     });
-    let decisions = run.flatten().chain(continuation).chain(saves(Lane::Decide));
+    let decisions = run.chain(continuation).flatten().chain(state.task.monitor_due()).chain(saves(Lane::Decide));
     [
         (Lane::Save, saves(Lane::Save).min()),
         (Lane::Decide, decisions.min()),
@@ -58,11 +60,27 @@ pub fn deadlines(state: &TaskState) -> [(Lane, Option<Time>); 3] {
 pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
     tick_run(state, moment, hearing_since);
     rearm::tick(state, moment);
-    let lapsed = state.open_continuation_mut().filter(|open| open.turn_until().is_some_and(|end| end <= moment.now));
-    if let Some(offer) = lapsed {
-        offer.state = ContinuationState::Offered { turn_until: None };
+    let now = moment.now;
+    if let Some(offer) = state.open_continuation_mut()
+        && let ContinuationState::Offered { turn_until, .. } = &mut offer.state
+        && turn_until.take_if(|end| *end <= now).is_some()
+    {
         moment.record(EventKind::TurnPassed, None, offer.id.to_string());
     }
+    if unclaimed_at(state, &moment.settings).is_some_and(|time| time <= now) {
+        let evidence = format!("no platform has started its continuation, in the pool {:?}", state.task.facts.pool);
+        action::record(state, moment, state.task.latest_run, ActionCause::Unclaimed, Owner::Board, &evidence);
+    }
+    if state.task.monitor_due().is_some_and(|time| time <= now) {
+        state.task.monitor = Monitor::Due;
+        moment.record(EventKind::MonitorDue, None, "");
+    }
+}
+
+/// When the task's offer is raised to the board, unless it has been.
+pub fn unclaimed_at(state: &TaskState, settings: &Settings) -> Option<Time> {
+    let since = state.open_continuation()?.offered_since().filter(|_| !action::is_unclaimed(state))?;
+    Some(since + settings.unclaimed_after)
 }
 
 fn tick_run(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {

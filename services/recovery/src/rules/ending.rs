@@ -5,9 +5,9 @@ use std::time::Duration;
 use belay_api::{Reason, Refusal};
 use belay_service::RunId;
 
-use super::run::{Ended, Ending, NextStep, ResultState, RunPhase, RunState};
-use super::task::Status;
-use super::{EventKind, Moment, TaskState, episode};
+use super::run::{Details, Ended, Ending, NextStep, ResultState, RunPhase, RunState};
+use super::task::{self, Change, Status};
+use super::{EventKind, Moment, TaskState, episode, input};
 
 /// How a run ended, by its own word or by Belay's.
 #[derive(Clone, Debug)]
@@ -15,7 +15,11 @@ pub struct Report {
     pub(super) ending: Ending,
     pub(super) text: String,
     pub(super) retry_after: Option<Duration>,
+    /// Whose rate limit it met, if that is believed to be another than its task's.
+    pub(super) account: Option<String>,
     next_step: Option<NextStep>,
+    details: Details,
+    reported: bool,
 }
 
 impl Report {
@@ -32,6 +36,7 @@ impl Report {
                 known @ (Ending::Transient
                 | Ending::Unclassified
                 | Ending::TimeLimit
+                | Ending::RateLimit
                 | Ending::Configuration
                 | Ending::WorkspaceValidation
                 | Ending::UnknownOutcome),
@@ -40,8 +45,28 @@ impl Report {
         Self { retry_after, ..Self::ending(ending, text) }
     }
 
+    pub fn with_details(self, details: Details) -> Self {
+        Self { details, ..self }
+    }
+
+    pub fn with_account(self, account: Option<String>) -> Self {
+        Self { account, ..self }
+    }
+
     pub(super) fn ending(ending: Ending, text: impl Into<String>) -> Self {
-        Self { ending, text: text.into(), retry_after: None, next_step: None }
+        let (text, details) = (text.into(), Details::default());
+        Self { ending, text, retry_after: None, account: None, next_step: None, details, reported: false }
+    }
+
+    /// An ending is never refused, so a next step that lacks what it needs counts as none.
+    fn checked(self, state: &TaskState, moment: &Moment) -> Self {
+        let is_whole = match self.next_step {
+            Some(NextStep::Monitor) => self.details.monitor_at.is_some_and(|time| time > moment.now),
+            Some(NextStep::Person) => self.details.subject.is_some(),
+            Some(NextStep::Idle) => state.task.conversation.is_some(),
+            Some(NextStep::Done | NextStep::Blocked | NextStep::InReview | NextStep::Question) | None => true,
+        };
+        Self { reported: true, ..if is_whole { self } else { Self::success(None, self.text) } }
     }
 }
 
@@ -51,7 +76,7 @@ pub fn finish(state: &mut TaskState, moment: &mut Moment, id: RunId, report: Rep
         RunPhase::Starting => {
             return Err(Reason::RunNotStarted.because(format!("run {id} is not confirmed: repeat its StartRun")));
         }
-        RunPhase::Running => end(state, moment, id, report),
+        RunPhase::Running => end(state, moment, id, report.checked(state, moment)),
         RunPhase::Ended | RunPhase::Undone => {}
     }
     Ok(())
@@ -61,14 +86,12 @@ pub fn finish(state: &mut TaskState, moment: &mut Moment, id: RunId, report: Rep
 pub(super) fn end(state: &mut TaskState, moment: &mut Moment, id: RunId, report: Report) {
     let Some(run) = state.run_mut(id) else { return };
     let result = report.next_step.map(|next_step| (next_step, ResultState::Accepted));
-    let ended = Ended { at: moment.now, ending: report.ending, text: report.text.clone(), result };
-    run.close(RunState::Ended(ended), moment.now);
-    moment.record(EventKind::RunEnded, id, format!("{:?}", report.ending));
+    let Report { ending, text, details, reported, .. } = report.clone();
+    run.close(RunState::Ended(Ended { at: moment.now, ending, text, result, details, reported }), moment.now);
+    moment.record(EventKind::RunEnded, id, format!("{ending:?}"));
 
     let run = run.clone();
-    if state.task.wants(&run.agent) {
-        episode::follow(state, moment, &run, &report);
-    }
+    episode::follow(state, moment, &run, &report);
     if run.holding().is_none() {
         commit_result(state, moment, id);
     }
@@ -95,13 +118,31 @@ pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunI
     }
     let Some(next_step) = resolve_result(state, id, ResultState::Committed) else { return };
     moment.record(EventKind::ResultCommitted, id, "");
-    let status = match next_step {
-        NextStep::Done => Status::Done,
-        NextStep::Blocked => Status::Blocked,
-        NextStep::InReview => Status::InReview,
+    let Details { subject, monitor_at } =
+        state.run(id).and_then(|run| run.ended()).map(|it| it.details.clone()).unwrap_or_default();
+    let (status, change) = match next_step {
+        // Somebody wrote while the run was finishing, and no run has seen that.
+        NextStep::Done if input::prompting(state).any(|message| !message.is_by_agent()) => (Status::Todo, None),
+        NextStep::Done => (Status::Done, None),
+        NextStep::Blocked => (Status::Blocked, None),
+        NextStep::InReview => (Status::InReview, subject.map(Some).map(Change::Reviewer)),
+        NextStep::Question => (Status::Blocked, Some(Change::Question(subject.or(Some(id.to_string()))))),
+        NextStep::Monitor => (Status::Todo, Some(Change::Monitor(monitor_at))),
+        NextStep::Person => (Status::Todo, Some(Change::Person(subject))),
+        NextStep::Idle => (Status::Todo, None),
     };
+    let lacks_reviewer =
+        next_step == NextStep::InReview && change.is_none() && state.task.facts.pending.reviewer.is_none();
+    if !lacks_reviewer {
+        episode::recover(state, moment);
+    }
     state.task.set_status(moment, status);
-    episode::recover(state, moment);
+    task::apply(state, moment, change.as_slice());
+    match next_step {
+        _ if lacks_reviewer => episode::ask_for_reviewer(state, moment, id),
+        NextStep::Blocked => episode::await_blockers(state, moment),
+        _ => {}
+    }
 }
 
 pub(super) fn has_wanted_result(state: &TaskState, id: RunId) -> bool {

@@ -7,80 +7,177 @@ use std::time::Duration;
 
 use belay_service::RunId;
 
-use super::action::{self, ActionKind, ActionOutcome, Owner};
-use super::continuation::{Cause, Continuation};
+use super::action::{self, ActionCause, ActionOutcome, Owner};
+use super::continuation::{self, Cause, Instruction};
 use super::ending::Report;
+use super::gate::{Gate, GateKind, Scope};
 use super::run::{Ending, Run};
 use super::task::{Episode, Status};
-use super::{Moment, TaskState};
+use super::{LONGEST_RETRY_AFTER, Moment, TaskState, admission};
+
+const SHORTEST_RATE_LIMIT: Duration = Duration::from_secs(1);
 
 enum Next {
-    Continue { cause: Cause, after: Duration },
+    Continue {
+        cause: Cause,
+        after: Duration,
+    },
     Repair,
-    Board(ActionKind),
+    /// Spends nothing, and comes after this long.
+    AwaitReset(Duration),
+    Board,
 }
 
 pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, report: &Report) {
-    let (policy, settings) = (state.task.facts.retry, moment.settings.clone());
-    let next = match report.ending {
-        Ending::Result | Ending::Stopped => return,
-        Ending::NoNextStep => Next::Repair,
-        Ending::Lost | Ending::Transient | Ending::Unclassified | Ending::TimeLimit if run.is_repair => Next::Repair,
-        Ending::Lost => Next::Continue { cause: Cause::FailedRun, after: Duration::ZERO },
-        Ending::Transient | Ending::Unclassified | Ending::TimeLimit => {
-            let after = report.retry_after.or(policy.delay).unwrap_or(settings.continuation_delay);
-            Next::Continue { cause: Cause::FailedRun, after }
-        }
-        Ending::Configuration => Next::Board(ActionKind::Configuration),
-        Ending::WorkspaceValidation => Next::Board(ActionKind::WorkspaceValidation),
-        Ending::UnknownOutcome => Next::Board(ActionKind::UnknownOutcome),
+    // The account is limited whatever has become of the task.
+    let reset = (report.ending == Ending::RateLimit).then(|| close_gate(state, moment, report));
+    if !state.task.wants(&run.agent) {
+        return;
+    }
+    let delay = state.task.facts.retry.delay.or(state.around.company.retry.delay);
+    let after = report.retry_after.or(delay).unwrap_or(moment.settings.continuation_delay);
+    let failed = |cause, after| match run.instruction {
+        _ if state.task.facts.unsafe_to_repeat => (ActionCause::UnsafeToRepeat, Next::Board),
+        Some(_) => (lack(state), Next::Repair),
+        None => (cause, Next::Continue { cause: Cause::FailedRun, after }),
     };
-    spend(state, moment, run, next, report);
+    let (cause, next) = match report.ending {
+        Ending::Result | Ending::Stopped => return,
+        Ending::NoNextStep if has_real_wait(state) => {
+            recover(state, moment);
+            return await_blockers(state, moment);
+        }
+        Ending::NoNextStep => (lack(state), Next::Repair),
+        Ending::Lost => failed(ActionCause::Lost, Duration::ZERO),
+        Ending::Transient | Ending::Unclassified => failed(ActionCause::Failure, after),
+        Ending::TimeLimit => failed(ActionCause::TimeLimit, after),
+        Ending::RateLimit if state.task.facts.unsafe_to_repeat => (ActionCause::UnsafeToRepeat, Next::Board),
+        Ending::RateLimit => (ActionCause::RateLimit, Next::AwaitReset(reset.unwrap_or_default())),
+        Ending::Configuration => (ActionCause::Configuration, Next::Board),
+        Ending::WorkspaceValidation => (ActionCause::WorkspaceValidation, Next::Board),
+        Ending::UnknownOutcome => (ActionCause::UnknownOutcome, Next::Board),
+    };
+    spend(state, moment, run, (cause, next), report);
+}
+
+/// What a repair must ask for.
+fn lack(state: &TaskState) -> ActionCause {
+    if state.task.facts.status == Status::InReview { ActionCause::NoReviewer } else { ActionCause::NoNextStep }
+}
+
+/// Whether the task's facts say who moves it, whatever its run said.
+fn has_real_wait(state: &TaskState) -> bool {
+    admission::own_wait(state).is_some() || state.task.monitor_due().is_some() || state.task.conversation.is_some()
+}
+
+/// Closes the account's gate. Returns how long the task must wait by itself, which is not at all if the gate holds it:
+/// then clearing the gate lets it go.
+fn close_gate(state: &mut TaskState, moment: &mut Moment, report: &Report) -> Duration {
+    let reset = report.retry_after.unwrap_or(moment.settings.rate_limit_reset);
+    let (reset, own) = (reset.clamp(SHORTEST_RATE_LIMIT, LONGEST_RETRY_AFTER), &state.task.facts.provider_account);
+    let Some(key) = report.account.clone().or(own.clone()) else { return reset };
+    let holds_it = own.as_ref() == Some(&key);
+    // Every member reads gates, and the run's text may be private.
+    let (reason, until) = ("a run met a rate limit".into(), Some(moment.now + reset));
+    let gate = Gate { scope: Scope::ProviderAccount, key, kind: GateKind::RateLimit, reason, until, person: None };
+    moment.closes = Some(gate.clone());
+    if !holds_it {
+        return reset;
+    }
+    state.around.gates.push(gate);
+    Duration::ZERO
 }
 
 /// A result whose files did not land is a failure like any other, or it could repeat for ever.
 pub(super) fn continue_unsaved(state: &mut TaskState, moment: &mut Moment, run: &Run) {
     let report = Report::ending(Ending::Result, "the run's files were not applied, so neither was its result");
-    spend(state, moment, run, Next::Continue { cause: Cause::UnsavedResult, after: Duration::ZERO }, &report);
+    let next = match state.task.facts.unsafe_to_repeat {
+        true => (ActionCause::UnsafeToRepeat, Next::Board),
+        false => (ActionCause::UnsavedResult, Next::Continue { cause: Cause::UnsavedResult, after: Duration::ZERO }),
+    };
+    spend(state, moment, run, next, &report);
+}
+
+pub(super) fn ask_for_reviewer(state: &mut TaskState, moment: &mut Moment, run: RunId) {
+    let is_free = state.open_continuation().is_none() && !state.task.stopped && !action::board_decides(state);
+    if let Some(run) = state.run(run).filter(|_| is_free).cloned() {
+        let report = Report::ending(Ending::Result, "the run put the task in review, and named no reviewer");
+        spend(state, moment, &run, (ActionCause::NoReviewer, Next::Repair), &report);
+    }
+}
+
+/// Has a task that rests on an open blocker go on when none is left.
+pub(super) fn await_blockers(state: &mut TaskState, moment: &mut Moment) {
+    if state.around.blocker.is_some()
+        && state.open_continuation().is_none()
+        && admission::check_could_run(state).is_ok()
+    {
+        continuation::open(state, moment, Cause::Unblocked);
+    }
+}
+
+/// A task that lacked a next step needs no repair once it has a real wait.
+pub(super) fn retire_if_waiting(state: &mut TaskState, moment: &mut Moment) {
+    if action::of_episode(state).is_some_and(|action| action.cause.is_repaired()) && has_real_wait(state) {
+        action::retire_episode(state, moment);
+        if state.open_continuation().is_some_and(|open| open.cause == Cause::Repair) {
+            continuation::withdraw(state, moment, "the task got a real wait");
+        }
+        await_blockers(state, moment);
+    }
 }
 
 /// Gives the board an open task that nothing else would move. Its status stays.
 pub(super) fn raise_if_stranded(state: &mut TaskState, moment: &mut Moment, run: RunId) {
     let will_move = state.open_continuation().is_some() || state.live_run().is_some() || action::board_decides(state);
-    let is_open = !state.task.facts.status.is_closed();
-    if let Some(run) = state.run(run).filter(|_| is_open && !will_move).cloned() {
-        action::record(state, moment, &run, ActionKind::NoNextStep, Owner::Board, "a person recovered the run's files");
+    if !state.task.facts.status.is_closed() && !will_move {
+        let evidence = "a person recovered the run's files";
+        action::record(state, moment, Some(run), ActionCause::FilesRecovered, Owner::Board, evidence);
     }
 }
 
-fn spend(state: &mut TaskState, moment: &mut Moment, run: &Run, next: Next, report: &Report) {
-    let (policy, settings) = (state.task.facts.retry, moment.settings.clone());
-    let allowed = policy.continuations.unwrap_or(settings.continuations.into());
-    let episode = state.task.episode.get_or_insert(Episode { used: 0, allowed, repairs: 0 });
-    let (kind, continuation) = match next {
+pub fn repairs_allowed(cause: ActionCause, settings: &crate::Settings) -> u32 {
+    if cause == ActionCause::NoReviewer { settings.review_repairs.into() } else { settings.repairs.into() }
+}
+
+fn spend(state: &mut TaskState, moment: &mut Moment, run: &Run, (cause, next): (ActionCause, Next), report: &Report) {
+    let settings = moment.settings.clone();
+    let allowed = state.task.facts.retry.continuations.or(state.around.company.retry.continuations);
+    let allowed = allowed.unwrap_or(settings.continuations.into());
+    let episode = state.task.episode.get_or_insert(Episode { used: 0, allowed, repairs: 0, rate_limits: 0 });
+    let (floor, is_free) = (report.retry_after.unwrap_or_default(), matches!(next, Next::AwaitReset(_)));
+    episode.rate_limits = if is_free { episode.rate_limits + 1 } else { 0 };
+    let sequel = match next {
         Next::Continue { cause, after } if episode.used < episode.allowed => {
             episode.used += 1;
-            (ActionKind::FailedRun, Some((cause, after)))
+            Some((cause, None, after, floor))
         }
-        Next::Continue { .. } => (ActionKind::FailedRun, None),
-        Next::Repair if episode.repairs < settings.repairs.into() => {
+        Next::Repair if episode.repairs < repairs_allowed(cause, &settings) => {
             let after = if episode.repairs == 0 { Duration::ZERO } else { settings.repair_delay };
             episode.repairs += 1;
-            (ActionKind::NoNextStep, Some((Cause::Repair, after.max(report.retry_after.unwrap_or_default()))))
+            let instruction =
+                if cause == ActionCause::NoReviewer { Instruction::NameReviewer } else { Instruction::NameNextStep };
+            Some((Cause::Repair, Some(instruction), after.max(floor), floor))
         }
-        Next::Repair => (ActionKind::NoNextStep, None),
-        Next::Board(kind) => (kind, None),
+        // A repair that was cut short is still the same repair.
+        Next::AwaitReset(reset) if episode.rate_limits < settings.rate_limits.get() => Some((
+            if run.instruction.is_some() { Cause::Repair } else { Cause::RateLimit },
+            run.instruction,
+            reset,
+            reset,
+        )),
+        Next::Continue { .. } | Next::Repair | Next::AwaitReset(_) | Next::Board => None,
     };
 
-    if let Some((cause, after)) = continuation {
-        let continuation = Continuation::new(moment, &run.agent, cause, run.attempt + 1, moment.now + after);
-        let floor = moment.now + report.retry_after.unwrap_or_default();
-        state.continuations.push(Continuation { source: Some(run.id), floor, ..continuation });
-        action::record(state, moment, run, kind, Owner::System, &report.text);
-    } else {
-        action::record(state, moment, run, kind, Owner::Board, &report.text);
-        state.task.set_status(moment, Status::Blocked);
-    }
+    let Some((continued_for, instruction, after, floor)) = sequel else {
+        action::record(state, moment, Some(run.id), cause, Owner::Board, &report.text);
+        return state.task.set_status(moment, Status::Blocked);
+    };
+    let cause = if instruction.is_some() && is_free { lack(state) } else { cause };
+    action::record(state, moment, Some(run.id), cause, Owner::System, &report.text);
+    let next = continuation::open(state, moment, continued_for);
+    (next.source, next.attempt, next.instruction) = (Some(run.id), run.attempt + u32::from(!is_free), instruction);
+    (next.queued_at, next.not_before, next.floor) = (moment.now + after, moment.now + after, moment.now + floor);
 }
 
 /// Ends the episode because a run named a next step.

@@ -5,31 +5,41 @@
 
 pub mod action;
 pub mod admission;
+pub mod channel;
 pub mod continuation;
 pub mod due;
 pub mod ending;
-mod episode;
+pub mod episode;
+pub mod gate;
+pub mod input;
+pub mod line;
+pub mod next;
+mod prompt;
 pub mod repair;
+pub mod resolve;
 pub mod retry;
 pub mod run;
 pub mod save;
 pub mod start;
 pub mod stop;
+pub mod surroundings;
 pub mod task;
 #[cfg(test)]
 mod tests;
+pub mod usable;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_service::{RunId, Time, WorkspaceId};
+use belay_service::{RunId, Time};
 use uuid::Uuid;
 
 use self::action::Action;
-use self::admission::Line;
 use self::continuation::{Continuation, ContinuationId};
+use self::gate::Gate;
+use self::input::Message;
 use self::run::Run;
+use self::surroundings::Surroundings;
 use self::task::Task;
 use crate::Settings;
 
@@ -44,12 +54,11 @@ pub struct TaskState {
     pub runs: Vec<Run>,
     /// The open continuation, and the one that a live run consumed.
     pub continuations: Vec<Continuation>,
-    /// The open actions.
+    /// The open actions, and any that the command names.
     pub actions: Vec<Action>,
-    /// What other tasks are doing at each workspace that this one has to do with. Rules only read it.
-    pub lines: BTreeMap<WorkspaceId, Line>,
-    /// The company's limit on a failing save.
-    pub give_up_after: Option<Duration>,
+    /// In order: the messages that wait, those that a run may yet give back, and the outside request.
+    pub input: Vec<Message>,
+    pub around: Surroundings,
 }
 
 impl TaskState {
@@ -59,8 +68,8 @@ impl TaskState {
             runs: Vec::new(),
             continuations: Vec::new(),
             actions: Vec::new(),
-            lines: BTreeMap::new(),
-            give_up_after: None,
+            input: Vec::new(),
+            around: Surroundings::default(),
         }
     }
 
@@ -97,17 +106,29 @@ impl TaskState {
     }
 }
 
+/// Brings a task in step with itself and its surroundings. The store calls this after every rule.
+pub fn reconsider(state: &mut TaskState, moment: &mut Moment) {
+    episode::retire_if_waiting(state, moment);
+    admission::judge_open(state, moment);
+    if prompt::continue_if_prompted(state, moment) {
+        admission::judge_open(state, moment);
+    }
+    action::settle_unclaimed(state, moment);
+}
+
 /// All that a rule takes from the world, and the events that it leaves for the audit trail.
 pub struct Moment {
     pub now: Time,
     pub settings: Arc<Settings>,
     pub events: Vec<Event>,
+    /// The gate that a rate limit closes.
+    pub closes: Option<Gate>,
     random: fastrand::Rng,
 }
 
 impl Moment {
     pub fn new(now: Time, settings: Arc<Settings>, seed: u64) -> Self {
-        Self { now, settings, events: Vec::new(), random: fastrand::Rng::with_seed(seed) }
+        Self { now, settings, events: Vec::new(), closes: None, random: fastrand::Rng::with_seed(seed) }
     }
 
     /// Ids grow with time, so they keep indexes compact and lists in order.
@@ -137,6 +158,14 @@ pub enum EventKind {
     TaskPut,
     TaskStopped,
     TaskReopened,
+    /// Any change that has no event of its own.
+    TaskChanged,
+    ConversationPut,
+    MessagePosted,
+    MessagesDelivered,
+    MessagesGivenBack,
+    MessagesRefused,
+    MonitorDue,
     StatusChanged,
     ContinuationCreated,
     ContinuationOffered,
@@ -166,4 +195,20 @@ pub enum EventKind {
     ActionOpened,
     ActionRaised,
     ActionSettled,
+    ActionDelegated,
+    ActionResolved,
+    GateSet,
+    GateCleared,
+    GateOpened,
+    ConnectionPut,
+    CompanySettingsPut,
+    AccessChanged,
+}
+
+impl EventKind {
+    /// Whether it is no one task's, even if a task's change caused it.
+    pub fn is_of_company(self) -> bool {
+        use EventKind::*;
+        matches!(self, GateSet | GateCleared | GateOpened | ConnectionPut | CompanySettingsPut | AccessChanged)
+    }
 }

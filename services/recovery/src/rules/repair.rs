@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use super::action::{self, ActionId, ActionKind, ActionOutcome};
 use super::admission::check_no_live_run;
-use super::continuation::{self, Cause, Continuation};
+use super::continuation::{self, Cause};
+use super::input::Author;
 use super::run::{ResultState, Run};
 use super::save::news::{self, HoldNews};
 use super::save::{self, FailureKind, Save, SaveState, rearm};
@@ -81,7 +82,7 @@ pub fn apply(
     state: &mut TaskState,
     moment: &mut Moment,
     target: Target,
-    repair: &Repair,
+    (repair, asker): (&Repair, &Author),
     audit_note: Option<&str>,
     findings: &Findings,
 ) -> Result<(), Refusal> {
@@ -115,7 +116,7 @@ pub fn apply(
         Repair::RecordFileRepair => save.restart(Goal::Release, now),
         Repair::ReconstructWorkspace { attachments, .. } => {
             save.advance(SaveState::Complete);
-            reconstruct(state, moment, run, attachments);
+            reconstruct(state, moment, run, attachments, asker);
         }
     }
     news::follow(state, moment, &findings.news);
@@ -145,14 +146,16 @@ fn check_findings(repair: &Repair, findings: &Findings) -> Result<(), Refusal> {
 }
 
 /// One fresh continuation. The failed save, the history and the budget stay.
-fn reconstruct(state: &mut TaskState, moment: &mut Moment, run: RunId, attachments: &[Uuid]) {
+fn reconstruct(state: &mut TaskState, moment: &mut Moment, run: RunId, attachments: &[Uuid], asker: &Author) {
     action::settle_save(state, moment, run, ActionOutcome::Lost);
     ending::resolve_result(state, run, ResultState::HandedOver);
-    let Some(agent) = state.task.facts.agent.clone().filter(|agent| state.task.wants(agent)) else { return };
+    if !state.task.facts.agent.as_ref().is_some_and(|agent| state.task.wants(agent)) {
+        return;
+    }
     state.task.stopped = false;
     continuation::withdraw(state, moment, "the board reconstructed the workspace");
-    let continuation = Continuation::after_latest_run(state, moment, &agent, Cause::Reconstruction);
-    state.continuations.push(Continuation { given: attachments.to_vec(), ..continuation });
+    let next = continuation::open(state, moment, Cause::Reconstruction);
+    (next.given, next.asker) = (attachments.to_vec(), Some(asker.clone()));
     state.task.set_status(moment, Status::InProgress);
 }
 
@@ -160,9 +163,9 @@ fn targeted(state: &TaskState, target: Target) -> Result<(&Run, &Save, Workspace
     let stale =
         || Reason::ActionStale.because("that is not an open action of that run: read the task again with GetTask");
     let is_meant =
-        |action: &&action::Action| (action.id, action.run, action.outcome) == (target.action, target.run, None);
+        |action: &&action::Action| (action.id, action.run, action.outcome) == (target.action, Some(target.run), None);
     let action = state.actions.iter().find(is_meant).ok_or_else(stale)?;
-    require(action.kind == ActionKind::Save, Reason::WrongCause, "that action is not about a save: call RetryTask")?;
+    require(action.kind() == ActionKind::Save, Reason::WrongCause, "that action is not about a save: call RetryTask")?;
     let run = state.run(target.run).ok_or_else(stale)?;
     run.save.as_ref().zip(run.workspace).map(|(save, workspace)| (run, save, workspace)).ok_or_else(stale)
 }

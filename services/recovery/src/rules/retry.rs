@@ -5,21 +5,28 @@ use belay_api::{Reason, Refusal};
 use belay_service::{RunId, stored_enum};
 
 use super::action::{self, ActionOutcome};
-use super::continuation::{Cause, Continuation};
-use super::run::ResultState;
+use super::continuation::{self, Cause};
+use super::input::{self, Author};
+use super::run::{NextStep, ResultState};
 use super::save::{self, SaveState};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, admission, ending};
+use super::{EventKind, Moment, TaskState, admission, channel, ending};
 
 stored_enum! {
     RetryOutcome: wire::RetryOutcome { Accepted, Joined, Stale, NothingToRetry }
 }
 
-pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) -> Result<RetryOutcome, Refusal> {
+pub fn retry(
+    state: &mut TaskState,
+    moment: &mut Moment,
+    seen: Option<RunId>,
+    asker: &Author,
+) -> Result<RetryOutcome, Refusal> {
     if seen != state.task.latest_run || state.live_run().is_some_and(|live| Some(live.id) != seen) {
         return Ok(RetryOutcome::Stale);
     }
     admission::check_no_live_run(state)?;
+    channel::check_asker(state, asker)?;
     let before = state.clone();
     let owing: Vec<_> = state.runs.iter().filter(|run| run.is_unsettled()).map(|run| run.id).collect();
     for run in owing {
@@ -34,7 +41,7 @@ pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) ->
         }
         Some(_) => state.task.stopped = false,
         None if rests_on_its_result(state) => {}
-        None => continue_once(state, moment),
+        None => continue_once(state, moment, asker)?,
     }
 
     let under_way = state.open_continuation().is_some()
@@ -53,24 +60,37 @@ pub fn retry(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>) ->
 
 /// A late click must not undo the result that an earlier one got committed.
 fn rests_on_its_result(state: &TaskState) -> bool {
-    let result = state.latest_run().and_then(|run| run.ended()?.result);
-    let rests = matches!(state.task.facts.status, Status::Blocked | Status::InReview) && !state.task.stopped;
-    rests && matches!(result, Some((_, ResultState::Committed)))
+    let rests = match state.latest_run().and_then(|run| run.ended()?.result) {
+        Some((NextStep::Question | NextStep::Monitor | NextStep::Person | NextStep::Idle, ResultState::Committed)) => {
+            true
+        }
+        Some((_, ResultState::Committed)) => matches!(state.task.facts.status, Status::Blocked | Status::InReview),
+        Some(_) | None => false,
+    };
+    let has_input = input::waiting(state).any(|message| message.prompts);
+    rests && !has_input && !state.task.stopped && !action::board_decides(state)
 }
 
-fn continue_once(state: &mut TaskState, moment: &mut Moment) {
+fn continue_once(state: &mut TaskState, moment: &mut Moment, asker: &Author) -> Result<(), Refusal> {
     // P6: a Retry says nothing of what the run did outside.
     let is_unknown = action::has_unknown_outcome(state);
-    let can_run = !is_unknown && !state.task.facts.status.is_closed() && !admission::has_unacknowledged_loss(state);
-    let Some(agent) = state.task.facts.agent.clone().filter(|_| can_run) else { return };
+    let is_wanted = !state.task.facts.status.is_closed() && state.task.facts.agent.is_some();
+    if is_unknown || !is_wanted || admission::has_unacknowledged_loss(state) {
+        return Ok(());
+    }
+    input::adopt(state);
+    let request = channel::reauthorize(state)?;
     state.task.stopped = false;
     if action::board_decides(state) {
         action::settle_episode(state, moment, ActionOutcome::Retried);
     }
     if let Some(open) = state.open_continuation_mut() {
-        return open.hurry(moment.now);
+        open.hurry(moment.now);
+        open.request = open.request.and(request);
+        return Ok(());
     }
-    let continuation = Continuation::after_latest_run(state, moment, &agent, Cause::Retry);
-    state.continuations.push(continuation);
+    let next = continuation::open(state, moment, Cause::Retry);
+    (next.asker, next.request) = (Some(asker.clone()), request);
     state.task.set_status(moment, Status::InProgress);
+    Ok(())
 }

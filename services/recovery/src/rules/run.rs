@@ -3,17 +3,17 @@
 use belay_api::recovery as wire;
 use belay_service::{RunId, Time, WorkspaceId, stored_enum};
 
-use super::continuation::ContinuationId;
+use super::continuation::{ContinuationId, Instruction};
 use super::save::{Save, SaveState};
 
 stored_enum! {
     Ending: wire::Ending {
         Result, NoNextStep, Lost, Transient, Unclassified, TimeLimit, Configuration, WorkspaceValidation,
-        UnknownOutcome, Stopped,
+        UnknownOutcome, Stopped, RateLimit,
     }
 }
 stored_enum! {
-    NextStep: wire::NextStep { Done, Blocked, InReview }
+    NextStep: wire::NextStep { Done, Blocked, InReview, Question, Monitor, Person, Idle }
 }
 stored_enum! {
     ResultState: wire::ResultState { Accepted, Committed, Superseded, HandedOver }
@@ -29,8 +29,8 @@ pub struct Run {
     pub agent: String,
     pub attempt: u32,
     pub continuation: ContinuationId,
-    /// A repair's failure is charged to the repairs, not to the automatic continuations.
-    pub is_repair: bool,
+    /// A repair has one. Its failure is charged to the repairs, not to the automatic continuations.
+    pub instruction: Option<Instruction>,
     pub workspace: Option<WorkspaceId>,
     pub epoch: Option<u64>,
     pub started_at: Time,
@@ -54,6 +54,17 @@ pub struct Ended {
     pub ending: Ending,
     pub text: String,
     pub result: Option<(NextStep, ResultState)>,
+    pub details: Details,
+    /// Whether that is its own or its platform's word, and not Belay's.
+    pub reported: bool,
+}
+
+/// What a next step names.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    /// The reviewer, the question or the person.
+    pub subject: Option<String>,
+    pub monitor_at: Option<Time>,
 }
 
 impl RunState {

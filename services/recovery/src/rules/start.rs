@@ -8,11 +8,11 @@ use belay_api::{Reason, Refusal};
 use belay_service::{RunId, WorkspaceId};
 
 use super::admission::{self, Verdict};
-use super::continuation::{Cause, Continuation, ContinuationId, ContinuationState};
+use super::continuation::{Cause, Continuation, ContinuationId, ContinuationState, Instruction};
 use super::ending::{self, Report};
 use super::run::{Ending, Run, RunPhase, RunState};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState};
+use super::{EventKind, Moment, TaskState, input, prompt};
 
 /// Should the two services ever disagree about a holder, this keeps the platform from starting in a tight loop.
 const OVERLAP_PAUSE: Duration = Duration::from_millis(250);
@@ -36,34 +36,24 @@ pub enum Taken {
 pub fn begin(state: &mut TaskState, moment: &mut Moment, named: Option<ContinuationId>) -> Result<Start, Refusal> {
     let mut continuation = match (state.open_continuation(), named) {
         (Some(open), named) if named.is_none_or(|id| id == open.id) => open.clone(),
-        (None, None) => requested(state, moment),
+        (None, None) => Continuation::new(state, moment, Cause::Requested),
         (_, _) => return Err(Reason::ContinuationGone.because("that continuation was consumed or withdrawn: drop it")),
     };
-    let start = match admission::admit(state, &continuation, moment.now) {
+    let admitted = match admission::admit(state, &continuation, moment.now) {
         Verdict::Refuse(refusal) => return Err(refusal),
-        Verdict::Wait(reason) => {
-            continuation.state = ContinuationState::Waiting(reason);
-            Start::Queued(continuation.id)
+        Verdict::Wait(wait) => {
+            continuation.state = ContinuationState::Waiting(wait);
+            false
         }
         Verdict::Admit => {
             continuation.state = ContinuationState::Consumed;
             continuation.overlap = None;
-            Start::Run(admit_run(state, moment, &continuation))
+            true
         }
     };
     state.continuations.retain(|other| other.id != continuation.id);
-    state.continuations.push(continuation);
-    Ok(start)
-}
-
-fn requested(state: &TaskState, moment: &mut Moment) -> Continuation {
-    let earlier = state.task.episode.and(state.latest_run());
-    let agent = state.task.facts.agent.as_deref().unwrap_or_default();
-    let attempt = earlier.map_or(1, |run| run.attempt + 1);
-    Continuation {
-        source: earlier.map(|run| run.id),
-        ..Continuation::new(moment, agent, Cause::Requested, attempt, moment.now)
-    }
+    state.continuations.push(continuation.clone());
+    Ok(if admitted { Start::Run(admit_run(state, moment, &continuation)) } else { Start::Queued(continuation.id) })
 }
 
 fn admit_run(state: &mut TaskState, moment: &mut Moment, continuation: &Continuation) -> RunId {
@@ -75,7 +65,7 @@ fn admit_run(state: &mut TaskState, moment: &mut Moment, continuation: &Continua
         agent: continuation.agent.clone(),
         attempt: continuation.attempt,
         continuation: continuation.id,
-        is_repair: continuation.cause == Cause::Repair,
+        instruction: continuation.instruction,
         workspace,
         epoch: None,
         started_at: moment.now,
@@ -114,6 +104,7 @@ pub fn confirm(state: &mut TaskState, moment: &mut Moment, id: RunId, taken: Tak
         }
         (Verdict::Admit, Taken::Invalid(why)) if !moved => {
             make_running(state, moment, id, None);
+            input::give_back(state, moment, id);
             ending::end(state, moment, id, Report::ending(Ending::WorkspaceValidation, &why.message));
             Err(why)
         }
@@ -137,8 +128,16 @@ fn make_running(state: &mut TaskState, moment: &mut Moment, id: RunId, epoch: Op
     run.epoch = epoch;
     run.state = RunState::Running { lease_until: moment.now + moment.settings.lost_after };
     moment.record(EventKind::RunConfirmed, id, "");
+    let (consumed, instruction) = (run.continuation, run.instruction);
     state.task.latest_run = Some(id);
-    state.task.set_status(moment, Status::InProgress);
+    input::deliver(state, moment, id);
+    if let Some(cause) = state.continuation(consumed).map(|continuation| continuation.cause) {
+        prompt::served(state, cause);
+    }
+    // A task stays in review while it is asked for its reviewer.
+    if instruction != Some(Instruction::NameReviewer) {
+        state.task.set_status(moment, Status::InProgress);
+    }
 }
 
 pub(super) fn undo(state: &mut TaskState, moment: &mut Moment, id: RunId, why: &str) {

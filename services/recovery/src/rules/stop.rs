@@ -1,9 +1,10 @@
-//! A person's two commands: Stop, after which nothing follows, and a new instruction, which ends the episode.
+//! Stop, after which nothing follows, and a person's new instruction, which ends the episode.
 
 use belay_api::Refusal;
 use belay_service::RunId;
 
 use super::action::{self, ActionOutcome};
+use super::continuation::Cause;
 use super::ending::{self, Report};
 use super::run::{Ending, RunPhase};
 use super::task::Status;
@@ -42,8 +43,27 @@ pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal>
         ending::supersede_result(state, moment, run, why);
     }
     action::settle_episode(state, moment, ActionOutcome::Retired);
-    state.task.stopped = false;
-    state.task.episode = None;
+    begin_anew(state);
     state.task.set_status(moment, Status::Todo);
     Ok(())
+}
+
+/// A person's message. A live run goes on, and a result that waits for its files is still committed.
+pub(super) fn instruct(state: &mut TaskState, moment: &mut Moment) {
+    let why = "a person gave a new instruction";
+    match state.open_continuation_mut() {
+        Some(open) if open.cause == Cause::Repair => continuation::withdraw(state, moment, why),
+        Some(open) => open.hurry(moment.now),
+        None => {}
+    }
+    // Its files were recovered by hand, so nothing would ever commit it.
+    let stranded = state.latest_run().filter(|run| !run.is_unsettled()).map(|run| run.id);
+    stranded.into_iter().for_each(|run| ending::supersede_result(state, moment, run, why));
+    action::retire_episode(state, moment);
+    begin_anew(state);
+}
+
+fn begin_anew(state: &mut TaskState) {
+    let task = &mut state.task;
+    (task.stopped, task.episode, task.request, task.agent_runs) = (false, None, None, 0);
 }

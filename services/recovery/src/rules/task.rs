@@ -4,13 +4,25 @@ use std::time::Duration;
 
 use belay_api::recovery as wire;
 use belay_api::{Reason, Refusal};
-use belay_service::{RunId, WorkspaceId, stored_enum};
+use belay_service::{RunId, Time, WorkspaceId, stored_enum};
 
 use super::action::{self, ActionOutcome};
+use super::channel::Conversation;
+use super::input::MessageId;
 use super::{EventKind, Moment, TaskState};
 
 stored_enum! {
     Status: wire::TaskStatus { Backlog, Todo, InProgress, InReview, Blocked, Done, Cancelled }
+}
+
+/// Where the task's monitor stands. Each time that it is set to makes one continuation.
+#[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum Monitor {
+    Set,
+    Due,
+    /// Also when there is none.
+    Served,
 }
 
 impl Status {
@@ -31,6 +43,14 @@ pub struct Task {
     pub stopped: bool,
     pub latest_run: Option<RunId>,
     pub episode: Option<Episode>,
+    pub monitor: Monitor,
+    pub conversation: Option<Conversation>,
+    /// How many messages it has had.
+    pub messages: u64,
+    /// The outside request that its runs serve: the last message that prompted one, if that came from outside.
+    pub request: Option<MessageId>,
+    /// Runs in a row that only agents' messages caused.
+    pub agent_runs: u32,
 }
 
 /// What the platform mirrors.
@@ -46,6 +66,22 @@ pub struct Facts {
     pub time_limit: Option<Duration>,
     pub parent: Option<String>,
     pub access: Access,
+    pub project: Option<String>,
+    pub provider_account: Option<String>,
+    pub blockers: Vec<String>,
+    pub pending: Pending,
+    /// The member whom it is assigned to, in place of an agent.
+    pub person: Option<String>,
+    pub monitor_at: Option<Time>,
+    pub unsafe_to_repeat: bool,
+}
+
+/// What people owe a task. The platform clears each when it is given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pending {
+    pub question: Option<String>,
+    pub approval: Option<String>,
+    pub reviewer: Option<String>,
 }
 
 /// Who may read a private task, beside its agent.
@@ -57,8 +93,8 @@ pub struct Access {
 }
 
 impl Facts {
-    fn readers(&self) -> impl Iterator<Item = &String> {
-        self.agent.iter().chain(&self.access.responsible_person).chain(&self.access.grantees)
+    pub fn readers(&self) -> impl Iterator<Item = &String> {
+        self.agent.iter().chain(&self.person).chain(&self.access.responsible_person).chain(&self.access.grantees)
     }
 
     /// Whether somebody may have lost a right over this task or a descendant.
@@ -83,6 +119,8 @@ pub struct Episode {
     /// Fixed when the episode begins, so that no later request can refill it.
     pub allowed: u32,
     pub repairs: u32,
+    /// How many of its latest runs, in a row, met a rate limit.
+    pub rate_limits: u32,
 }
 
 /// A new value for one fact.
@@ -99,9 +137,23 @@ pub enum Change {
     Private(bool),
     ResponsiblePerson(Option<String>),
     Grantees(Vec<String>),
+    Project(Option<String>),
+    ProviderAccount(Option<String>),
+    Blockers(Vec<String>),
+    Question(Option<String>),
+    Approval(Option<String>),
+    Reviewer(Option<String>),
+    Person(Option<String>),
+    Monitor(Option<Time>),
+    UnsafeToRepeat(bool),
 }
 
 impl Task {
+    /// When its monitor falls due, unless it has.
+    pub fn monitor_due(&self) -> Option<Time> {
+        self.facts.monitor_at.filter(|_| self.monitor == Monitor::Set && !self.facts.status.is_closed())
+    }
+
     /// Whether work begun by this agent still counts: the task is open, and still theirs.
     pub fn wants(&self, agent: &str) -> bool {
         !self.facts.status.is_closed() && self.facts.agent.as_deref() == Some(agent)
@@ -126,38 +178,68 @@ impl Task {
     }
 }
 
-pub fn put(state: &mut TaskState, moment: &mut Moment, changes: &[Change]) {
-    let before = state.task.facts.clone();
-    let facts = &mut state.task.facts;
-    for change in changes.iter().cloned() {
+impl Facts {
+    fn change(&mut self, change: Change) {
         match change {
-            Change::Title(title) => facts.title = title,
-            Change::Status(status) => facts.status = status,
-            Change::Agent(agent) => facts.agent = agent,
-            Change::Workspace(workspace) => facts.workspace = workspace,
-            Change::Pool(pool) => facts.pool = pool,
-            Change::Retry(retry) => facts.retry = retry,
-            Change::TimeLimit(limit) => facts.time_limit = limit,
-            Change::Parent(parent) => facts.parent = parent,
-            Change::Private(private) => facts.access.private = private,
-            Change::ResponsiblePerson(person) => facts.access.responsible_person = person,
-            Change::Grantees(grantees) => facts.access.grantees = grantees,
+            Change::Title(title) => self.title = title,
+            Change::Status(status) => self.status = status,
+            Change::Agent(agent) => {
+                self.person.take_if(|_| agent.is_some());
+                self.agent = agent;
+            }
+            Change::Person(person) => {
+                self.agent.take_if(|_| person.is_some());
+                self.person = person;
+            }
+            Change::Workspace(workspace) => self.workspace = workspace,
+            Change::Pool(pool) => self.pool = pool,
+            Change::Retry(retry) => self.retry = retry,
+            Change::TimeLimit(limit) => self.time_limit = limit,
+            Change::Parent(parent) => self.parent = parent,
+            Change::Private(private) => self.access.private = private,
+            Change::ResponsiblePerson(person) => self.access.responsible_person = person,
+            Change::Grantees(grantees) => self.access.grantees = grantees,
+            Change::Project(project) => self.project = project,
+            Change::ProviderAccount(account) => self.provider_account = account,
+            Change::Blockers(blockers) => self.blockers = blockers,
+            Change::Question(question) => self.pending.question = question,
+            Change::Approval(approval) => self.pending.approval = approval,
+            Change::Reviewer(reviewer) => self.pending.reviewer = reviewer,
+            Change::Monitor(time) => self.monitor_at = time,
+            Change::UnsafeToRepeat(is_unsafe) => self.unsafe_to_repeat = is_unsafe,
         }
     }
-    if *facts == before && state.task.version > 0 {
+}
+
+pub fn put(state: &mut TaskState, moment: &mut Moment, changes: &[Change]) {
+    let version = state.task.version;
+    apply(state, moment, changes);
+    if version == 0 || state.task.version != version {
+        state.task.version = version + 1;
+        moment.record(EventKind::TaskPut, None, "");
+    }
+}
+
+/// Changes facts, for the platform or for a run's result.
+pub(super) fn apply(state: &mut TaskState, moment: &mut Moment, changes: &[Change]) {
+    let (before, task) = (state.task.facts.clone(), &mut state.task);
+    changes.iter().cloned().for_each(|change| task.facts.change(change));
+    if task.facts == before {
         return;
     }
-    state.task.version += 1;
-    moment.record(EventKind::TaskPut, None, "");
-
-    let facts = &state.task.facts;
-    let (moved, pointless) =
-        (facts.workspace != before.workspace, facts.status.is_closed() || facts.agent != before.agent);
+    task.version += 1;
+    if task.facts.monitor_at != before.monitor_at {
+        task.monitor = if task.facts.monitor_at.is_some() { Monitor::Set } else { Monitor::Served };
+    }
+    let (moved, closed, reassigned) =
+        (task.facts.workspace != before.workspace, task.facts.status.is_closed(), task.facts.agent != before.agent);
     if let Some(continuation) = state.open_continuation_mut().filter(|_| moved) {
         continuation.change_line(moment.now);
     }
     // The episode stays: closing and opening a task buys no new budget.
-    if pointless {
+    if closed {
         action::settle_episode(state, moment, ActionOutcome::Retired);
+    } else if reassigned {
+        action::retire_episode(state, moment);
     }
 }

@@ -1,16 +1,16 @@
 //! The rules with no database: one task, a clock that the test moves, and a workspace service that the test plays.
 
+mod promises;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use belay_api::{Reason, Refusal};
 use belay_service::{HoldOutcome, Proof, RunId, Time, WorkspaceId};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use super::action::{ActionKind, Owner};
-use super::continuation::{Cause, ContinuationState, WaitReason};
+use super::continuation::{ContinuationState, WaitReason};
 use super::ending::Report;
 use super::run::{Ending, NextStep, ResultState};
 use super::save::attempt::{self, Ticket};
@@ -40,15 +40,35 @@ impl World {
             time_limit: None,
             parent: None,
             access: Default::default(),
+            project: None,
+            provider_account: None,
+            blockers: Vec::new(),
+            pending: Default::default(),
+            person: None,
+            monitor_at: None,
+            unsafe_to_repeat: false,
         };
-        let task = Task { id: "t".into(), version: 1, facts, stopped: false, latest_run: None, episode: None };
+        let task = Task {
+            id: "t".into(),
+            version: 1,
+            facts,
+            stopped: false,
+            latest_run: None,
+            episode: None,
+            monitor: task::Monitor::Served,
+            conversation: None,
+            messages: 0,
+            request: None,
+            agent_runs: 0,
+        };
         Self { state: TaskState::new(task), moment: Moment::new(Time::UNIX_EPOCH, Arc::default(), 1) }
     }
 
     /// Runs a rule the way the store does.
     fn apply<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> T) -> T {
+        self.state.around.now = self.moment.now;
         let outcome = rule(&mut self.state, &mut self.moment);
-        admission::reconsider(&mut self.state, &mut self.moment);
+        reconsider(&mut self.state, &mut self.moment);
         outcome
     }
 
@@ -113,7 +133,7 @@ impl World {
             .actions
             .iter()
             .filter(|action| action.outcome.is_none())
-            .map(|action| (action.kind, action.owner))
+            .map(|action| (action.kind(), action.owner.clone()))
             .collect()
     }
 
@@ -124,6 +144,10 @@ impl World {
 
 fn take(state: &mut TaskState, moment: &mut Moment) -> Option<Ticket> {
     attempt::claim(state, moment, &[due::Lane::Save, due::Lane::CleanUp])
+}
+
+fn person() -> input::Author {
+    input::Author { kind: input::AuthorKind::Person, id: None, name: "ada".into() }
 }
 
 fn failure(ending: Ending) -> Report {
@@ -138,7 +162,7 @@ fn success(next_step: Option<NextStep>) -> Report {
 fn each_ending_has_its_sequel() {
     let seconds = |seconds| Some(Duration::from_secs(seconds));
     for (report, wait, action) in [
-        (success(Some(NextStep::InReview)), None, None),
+        (success(Some(NextStep::Blocked)), None, None),
         (success(None), seconds(0), Some((ActionKind::NoNextStep, Owner::System))),
         (failure(Ending::Transient), seconds(30), Some((ActionKind::FailedRun, Owner::System))),
         (failure(Ending::Lost), seconds(30), Some((ActionKind::FailedRun, Owner::System))),
@@ -217,7 +241,7 @@ fn a_generation_has_six_attempts_that_double_apart() {
         let gap = (world.save().due().unwrap() - world.moment.now).as_seconds_f64();
         assert!((0.8 * nominal..=1.2 * nominal).contains(&gap), "{gap} for {nominal}");
         assert_eq!(world.apply(take), None, "it is not due");
-        assert_eq!(world.state.open_continuation().unwrap().state, ContinuationState::Waiting(WaitReason::Save));
+        assert_eq!(world.state.open_continuation().unwrap().state, ContinuationState::Waiting(WaitReason::Save.into()));
     }
     let ticket = world.claim().unwrap();
     world.fail(ticket, FailureKind::Transient);
@@ -319,9 +343,9 @@ fn evidence_that_overtakes_the_reply_of_a_capture_buys_another() {
 #[test]
 fn a_retry_that_comes_after_the_result_was_committed_starts_nothing() {
     let mut world = World::new(Some(WORKSPACE));
-    let run = world.run(success(Some(NextStep::InReview)));
+    let run = world.run(success(Some(NextStep::Blocked)));
     world.hear(run, true);
-    let outcome = world.apply(|state, moment| retry::retry(state, moment, Some(run)));
+    let outcome = world.apply(|state, moment| retry::retry(state, moment, Some(run), &person()));
     assert_eq!((outcome, world.state.open_continuation()), (Ok(retry::RetryOutcome::NothingToRetry), None));
 }
 
@@ -330,47 +354,6 @@ fn a_retry_lifts_a_stop_while_a_result_waits_for_its_files() {
     let mut world = World::new(Some(WORKSPACE));
     let run = world.run(success(Some(NextStep::Done)));
     world.apply(|state, moment| stop::stop(state, moment, None, ""));
-    world.apply(|state, moment| retry::retry(state, moment, Some(run))).unwrap();
+    world.apply(|state, moment| retry::retry(state, moment, Some(run), &person())).unwrap();
     assert!(!world.state.task.stopped);
-}
-
-fn step(world: &mut World, choice: u8) {
-    let live = world.state.live_run().map(|run| run.id);
-    let finish = |world: &mut World, report| {
-        live.map(|run| world.apply(|state, moment| ending::finish(state, moment, run, report)))
-    };
-    match choice {
-        0..=3 => drop(world.try_start()),
-        4 => drop(world.apply(|state, moment| start::begin(state, moment, None))),
-        5 | 6 => drop(finish(world, failure(Ending::Transient))),
-        7 => drop(finish(world, success(None))),
-        8 | 9 => world.pass(61),
-        10..=12 => {
-            let owed = world.state.runs.iter().find(|run| !run.is_live() && run.holding().is_some()).map(|run| run.id);
-            owed.into_iter().for_each(|run| world.hear(run, true));
-        }
-        13 => world.put(Change::Status(Status::Cancelled)),
-        _ => world.put(Change::Status(Status::Todo)),
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn with_no_person_and_no_result_the_promises_hold(choices in prop::collection::vec(0..17u8, 0..120)) {
-        let mut world = World::new(Some(WORKSPACE));
-        for choice in choices {
-            step(&mut world, choice);
-            let state = &world.state;
-            let made = |cause| state.continuations.iter().filter(|continuation| continuation.cause == cause).count();
-            prop_assert!(made(Cause::FailedRun) <= 2 && made(Cause::Repair) <= 2);
-            prop_assert!(state.runs.iter().filter(|run| run.holding().is_some()).count() <= 1);
-            prop_assert!(state.continuations.iter().filter(|continuation| continuation.is_open()).count() <= 1);
-            // Whatever is unfinished has a deadline.
-            let waits = state.open_continuation().is_some_and(|open| !open.is_offered());
-            let has_deadline = due::deadlines(state).iter().any(|(_, due)| due.is_some());
-            prop_assert!(has_deadline || !(waits || state.runs.iter().any(|run| run.is_unsettled())));
-        }
-    }
 }

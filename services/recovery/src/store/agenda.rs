@@ -5,8 +5,8 @@ use belay_service::{CompanyId, Result, Time};
 use sqlx::PgConnection;
 
 use super::{Load, Locked, Store};
-use crate::rules::admission::Wakes;
 use crate::rules::due::Lane;
+use crate::rules::line::Wakes;
 
 /// How long a task whose step failed is left alone, so that it delays only itself.
 const POSTPONE_SECONDS: f64 = 10.0;
@@ -20,10 +20,11 @@ pub struct Item {
 }
 
 impl Store {
-    /// The time, and the earliest deadline in these lanes, whether or not its task is locked.
-    pub async fn next_due(&self, lanes: &[Lane]) -> Result<(Time, Option<Time>)> {
+    /// The time, the earliest deadline in these lanes, and the earliest end of a gate, whether or not they are locked.
+    pub async fn next_due(&self, lanes: &[Lane]) -> Result<(Time, Option<Time>, Option<Time>)> {
         let next =
-            "SELECT clock(), min((SELECT min(due_at) FROM agenda WHERE lane = l)) FROM unnest($1::smallint[]) AS l";
+            "SELECT clock(), min((SELECT min(due_at) FROM agenda WHERE lane = l)), (SELECT min(until) FROM gates)
+                    FROM unnest($1::smallint[]) AS l";
         Ok(sqlx::query_as(next).bind(lanes).fetch_one(&self.pool).await?)
     }
 

@@ -1,61 +1,133 @@
-//! The `companies` table: what a company chooses for all its tasks.
-
-use std::time::Duration;
+//! The `companies` and `agent_limits` tables: what a company chooses for all its tasks.
 
 use belay_service::guard::Actor;
 use belay_service::receipt::Receipt;
-use belay_service::{CompanyId, Result, Time, wake};
+use belay_service::{CompanyId, Result, Time, database};
 use prost::Message;
 use sqlx::PgConnection;
 
-use super::{Store, topic};
+use super::{Store, duration, events, millis};
+use crate::rules::EventKind;
 use crate::rules::due::Lane;
+use crate::rules::surroundings::Company;
+use crate::rules::task::RetryPolicy;
 
-/// The time, and the company's `give_up_after`.
-pub(super) async fn now_and_settings(
-    transaction: &mut PgConnection,
-    company: CompanyId,
-) -> Result<(Time, Option<Duration>)> {
-    let select = sqlx::query_as("SELECT clock(), (SELECT give_up_after_ms FROM companies WHERE id = $1)").bind(company);
-    let (now, millis): (Time, Option<i64>) = select.fetch_one(transaction).await?;
-    Ok((now, millis.map(|millis| Duration::from_millis(millis.cast_unsigned()))))
+/// All of a company's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub company: Company,
+    pub max_runs: Option<u32>,
+    pub max_runs_per_agent: Option<u32>,
+    pub agent_limits: Vec<(String, u32)>,
+}
+
+/// What every decision reads of its company, in one statement.
+#[derive(Clone, sqlx::FromRow)]
+pub(super) struct Summary {
+    pub now: Time,
+    pub has_gates: bool,
+    pub has_agent_limits: bool,
+    pub max_runs: Option<i32>,
+    max_runs_per_agent: Option<i32>,
+    give_up_after_ms: Option<i64>,
+    retry_continuations: Option<i32>,
+    retry_delay_ms: Option<i64>,
+    direct_chats: Option<bool>,
+}
+
+impl Summary {
+    pub async fn read(connection: &mut PgConnection, company: CompanyId) -> Result<Self> {
+        let select = sqlx::query_as(
+            "SELECT clock() AS now, c.*, EXISTS (SELECT FROM gates WHERE company_id = $1) AS has_gates,
+                    c.max_runs_per_agent IS NOT NULL OR EXISTS (SELECT FROM agent_limits WHERE company_id = $1) AS has_agent_limits
+             FROM (SELECT) AS one LEFT JOIN companies c ON c.id = $1",
+        );
+        Ok(select.bind(company).fetch_one(connection).await?)
+    }
+
+    pub fn company(&self) -> Company {
+        let retry = RetryPolicy {
+            continuations: self.retry_continuations.map(i32::cast_unsigned),
+            delay: self.retry_delay_ms.map(duration),
+        };
+        Company {
+            give_up_after: self.give_up_after_ms.map(duration),
+            retry,
+            direct_chats: self.direct_chats == Some(true),
+        }
+    }
+}
+
+/// Whole for a change of the limits and under the company's own limit, and otherwise shared.
+pub(super) fn limits_lock(company: CompanyId) -> String {
+    format!("limits {company}")
 }
 
 impl Store {
-    /// Stores the settings, and has the worker look again at every task whose save is failing.
+    pub async fn choices(&self, company: CompanyId) -> Result<Choices> {
+        let mut snapshot = self.snapshot().await?;
+        let summary = Summary::read(&mut snapshot, company).await?;
+        let select =
+            sqlx::query_as("SELECT agent_id, max_runs FROM agent_limits WHERE company_id = $1 ORDER BY agent_id");
+        let limits: Vec<(String, i32)> = select.bind(company).fetch_all(&mut *snapshot).await?;
+        snapshot.commit().await?;
+        Ok(Choices {
+            company: summary.company(),
+            max_runs: summary.max_runs.map(i32::cast_unsigned),
+            max_runs_per_agent: summary.max_runs_per_agent.map(i32::cast_unsigned),
+            agent_limits: limits.into_iter().map(|(agent, limit)| (agent, limit.cast_unsigned())).collect(),
+        })
+    }
+
+    /// Stores the settings, and has the worker look again at every task whose save is failing or that waits on a limit.
     pub async fn put_company<R: Message + Default>(
         &self,
-        actor: &Actor,
-        receipt: &Receipt,
-        give_up_after: Option<Duration>,
+        (actor, receipt): (&Actor, &Receipt),
+        choices: &Choices,
         reply: R,
     ) -> Result<R> {
         let mut transaction = self.pool.begin().await?;
+        database::lock(&mut transaction, &limits_lock(actor.company)).await?;
         if let Some(first) = receipt.replay(&mut transaction).await? {
             return Ok(first);
         }
-        sqlx::query(
-            "WITH stored AS (
-               INSERT INTO companies (id, give_up_after_ms) VALUES ($1, $2)
-               ON CONFLICT (id) DO UPDATE SET give_up_after_ms = $2
-             ), audited AS (
-               INSERT INTO events (company_id, kind, actor, note, at)
-               VALUES ($1, 'company_settings_put', $3, format('give_up_after_ms %s', $2), clock())
-             )
-             INSERT INTO agenda (company_id, task_id, lane, due_at)
-             SELECT DISTINCT $1, task_id, $4, (SELECT clock()) FROM actions
-             WHERE company_id = $1 AND outcome IS NULL AND kind = 'save'
-             ON CONFLICT (company_id, task_id, lane) DO UPDATE SET due_at = least(agenda.due_at, excluded.due_at)",
-        )
-        .bind(actor.company)
-        .bind(give_up_after.map(|after| i64::try_from(after.as_millis()).unwrap_or(i64::MAX)))
-        .bind(&actor.id)
-        .bind(Lane::Decide)
-        .execute(&mut *transaction)
-        .await?;
+        write(&mut transaction, actor.company, choices).await?;
+        let now = database::now(&mut *transaction).await?;
+        let release = sqlx::query(
+            "INSERT INTO agenda (company_id, task_id, lane, due_at)
+             SELECT $1, task_id, $2, $3 FROM actions WHERE company_id = $1 AND outcome IS NULL AND kind = 'save'
+             UNION ALL
+             SELECT $1, task_id, $2, least(queued_at, $3) FROM continuations
+             WHERE company_id = $1 AND wait_reason IN ('agent_limit', 'company_limit') AND wait_key IS NOT NULL
+             ON CONFLICT DO NOTHING",
+        );
+        release.bind(actor.company).bind(Lane::Release).bind(now).execute(&mut *transaction).await?;
         receipt.record(&mut transaction, &reply).await?;
-        wake::send(&mut transaction, &[topic::WORKER.into()]).await?;
+        events::announce(&mut transaction, actor, EventKind::CompanySettingsPut, format!("{choices:?}"), now).await?;
         transaction.commit().await?;
         Ok(reply)
     }
+}
+
+async fn write(transaction: &mut PgConnection, company: CompanyId, choices: &Choices) -> Result<()> {
+    sqlx::query(
+        "WITH forgotten AS (DELETE FROM agent_limits WHERE company_id = $1)
+         INSERT INTO companies (id, give_up_after_ms, max_runs, max_runs_per_agent, retry_continuations, retry_delay_ms, direct_chats)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE SET give_up_after_ms = $2, max_runs = $3,
+           max_runs_per_agent = $4, retry_continuations = $5, retry_delay_ms = $6, direct_chats = $7",
+    )
+    .bind(company)
+    .bind(choices.company.give_up_after.map(millis))
+    .bind(choices.max_runs.map(u32::cast_signed))
+    .bind(choices.max_runs_per_agent.map(u32::cast_signed))
+    .bind(choices.company.retry.continuations.map(u32::cast_signed))
+    .bind(choices.company.retry.delay.map(millis))
+    .bind(choices.company.direct_chats)
+    .execute(&mut *transaction)
+    .await?;
+    let (agents, limits): (Vec<_>, Vec<_>) =
+        choices.agent_limits.iter().map(|(agent, limit)| (agent.as_str(), limit.cast_signed())).unzip();
+    let insert = sqlx::query("INSERT INTO agent_limits SELECT $1, * FROM unnest($2::text[], $3::int[])");
+    insert.bind(company).bind(agents).bind(limits).execute(transaction).await?;
+    Ok(())
 }

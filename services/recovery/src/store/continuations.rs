@@ -1,19 +1,19 @@
 //! The `continuations` table.
 
-use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId};
+use belay_api::recovery as wire;
+use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId, stored_enum};
 use sqlx::PgConnection;
 
-use super::malformed;
-use crate::rules::continuation::{Cause, Continuation, ContinuationId, ContinuationState, WaitReason};
+use super::{Store, malformed};
+use crate::rules::continuation::{
+    Cause, Continuation, ContinuationId, ContinuationState, Instruction, Wait, WaitReason,
+};
+use crate::rules::input::{Author, AuthorKind, MessageId};
 use crate::rules::task::Task;
 
-#[derive(Clone, Copy, sqlx::Type)]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-enum Phase {
-    Waiting,
-    Offered,
-    Consumed,
-    Withdrawn,
+stored_enum! {
+    /// A [`ContinuationState`] without its data.
+    Phase: wire::WakeState { Waiting, Offered, Consumed, Withdrawn }
 }
 
 #[derive(sqlx::FromRow)]
@@ -31,16 +31,24 @@ struct Row {
     overlap_workspace_id: Option<WorkspaceId>,
     state: Phase,
     wait_reason: Option<WaitReason>,
+    wait_key: Option<String>,
+    offered_at: Option<Time>,
     turn_until: Option<Time>,
+    withdrawn_because: Option<String>,
+    instruction: Option<Instruction>,
+    asker_kind: Option<AuthorKind>,
+    asker_id: Option<uuid::Uuid>,
+    asker_name: Option<String>,
+    request_message_id: Option<MessageId>,
 }
 
 impl Row {
     fn into_continuation(self) -> Option<(String, Continuation)> {
         let state = match self.state {
-            Phase::Waiting => ContinuationState::Waiting(self.wait_reason?),
-            Phase::Offered => ContinuationState::Offered { turn_until: self.turn_until },
+            Phase::Waiting => ContinuationState::Waiting(Wait { reason: self.wait_reason?, key: self.wait_key }),
+            Phase::Offered => ContinuationState::Offered { since: self.offered_at?, turn_until: self.turn_until },
             Phase::Consumed => ContinuationState::Consumed,
-            Phase::Withdrawn => ContinuationState::Withdrawn,
+            Phase::Withdrawn => ContinuationState::Withdrawn { why: self.withdrawn_because? },
         };
         let continuation = Continuation {
             id: self.id,
@@ -53,6 +61,9 @@ impl Row {
             floor: self.floor_at,
             given: self.given_attachment_ids,
             overlap: self.overlap_workspace_id,
+            instruction: self.instruction,
+            asker: self.asker_kind.zip(self.asker_name).map(|(kind, name)| Author { kind, id: self.asker_id, name }),
+            request: self.request_message_id,
             state,
         };
         Some((self.task_id, continuation))
@@ -84,20 +95,24 @@ pub async fn write(
     task: &Task,
     continuation: &Continuation,
 ) -> Result<()> {
-    let (phase, wait) = match continuation.state {
-        ContinuationState::Waiting(reason) => (Phase::Waiting, Some(reason)),
+    let asker = continuation.asker.as_ref();
+    let (phase, withdrawn_because) = match &continuation.state {
+        ContinuationState::Waiting(_) => (Phase::Waiting, None),
         ContinuationState::Offered { .. } => (Phase::Offered, None),
         ContinuationState::Consumed => (Phase::Consumed, None),
-        ContinuationState::Withdrawn => (Phase::Withdrawn, None),
+        ContinuationState::Withdrawn { why } => (Phase::Withdrawn, Some(why)),
     };
     sqlx::query(
         "INSERT INTO continuations AS c (company_id, id, task_id, agent_id, cause, source_run_id, attempt, queued_at,
            not_before, overlap_workspace_id, state, wait_reason, turn_until, line_workspace_id, pool, floor_at,
-           given_attachment_ids)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+           given_attachment_ids, wait_key, offered_at, withdrawn_because, request_message_id, instruction, asker_kind,
+           asker_id, asker_name)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+           $21, $22, $23, $24, $25)
          ON CONFLICT (company_id, id) DO UPDATE SET
            source_run_id = $6, queued_at = $8, not_before = $9, overlap_workspace_id = $10, state = $11, wait_reason = $12,
-           turn_until = $13, line_workspace_id = $14, pool = $15,
+           turn_until = $13, line_workspace_id = $14, pool = $15, wait_key = $18, offered_at = $19,
+           withdrawn_because = $20, request_message_id = $21,
            delivered_to = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.delivered_to END,
            redeliver_at = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.redeliver_at END",
     )
@@ -112,13 +127,61 @@ pub async fn write(
     .bind(continuation.not_before)
     .bind(continuation.overlap)
     .bind(phase)
-    .bind(wait)
+    .bind(continuation.wait_reason())
     .bind(continuation.turn_until())
     .bind(task.facts.workspace.filter(|_| continuation.is_in_line()))
     .bind(&task.facts.pool)
     .bind(continuation.floor)
     .bind(&continuation.given)
+    .bind(continuation.wait().and_then(|wait| wait.key.as_ref()))
+    .bind(continuation.offered_since())
+    .bind(withdrawn_because)
+    .bind(continuation.request)
+    .bind(continuation.instruction)
+    .bind(asker.map(|asker| asker.kind))
+    .bind(asker.and_then(|asker| asker.id))
+    .bind(asker.map(|asker| &asker.name))
     .execute(transaction)
     .await?;
     Ok(())
+}
+
+/// A continuation as history shows it.
+#[derive(sqlx::FromRow)]
+pub struct Wake {
+    pub id: ContinuationId,
+    pub cause: Cause,
+    pub created_at: Time,
+    pub asker_kind: Option<AuthorKind>,
+    pub asker_name: Option<String>,
+    pub state: Phase,
+    pub wait_reason: Option<WaitReason>,
+    pub run_id: Option<RunId>,
+    pub withdrawn_because: Option<String>,
+}
+
+impl Store {
+    /// A task's latest continuations, newest first.
+    pub async fn wakes(&self, company: CompanyId, task: &str, days: i32, most: i64) -> Result<Vec<Wake>> {
+        let select = sqlx::query_as(
+            "SELECT c.*, (SELECT id FROM runs WHERE company_id = $1 AND continuation_id = c.id AND state <> 'undone') AS run_id
+             FROM continuations c WHERE company_id = $1 AND task_id = $2 AND created_at > (SELECT clock()) - make_interval(days => $3)
+             ORDER BY created_at DESC LIMIT $4",
+        );
+        Ok(select.bind(company).bind(task).bind(days).bind(most).fetch_all(&self.pool).await?)
+    }
+
+    /// Whoever a task's next run would act for: who asked for its continuation, with the cause, and who wrote the
+    /// messages that prompt it. An outside sender's authority is the connection's to give.
+    pub async fn askers(&self, company: CompanyId, task: &str) -> Result<Vec<(Author, Cause)>> {
+        let select = sqlx::query_as(
+            "SELECT asker_kind, asker_id, asker_name, cause FROM continuations
+             WHERE company_id = $1 AND task_id = $2 AND state IN ('waiting', 'offered') AND asker_kind IS NOT NULL
+             UNION
+             SELECT author_kind, author_id, author_name, 'message' FROM messages
+             WHERE company_id = $1 AND task_id = $2 AND state = 'waiting' AND prompts AND author_kind <> 'outside'",
+        );
+        let rows: Vec<(_, _, _, _)> = select.bind(company).bind(task).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(kind, id, name, cause)| (Author { kind, id, name }, cause)).collect())
+    }
 }

@@ -32,7 +32,7 @@ impl Facts {
     pub async fn task(&self, company: CompanyId, task: &str) -> Result<Target> {
         // Nearly every call comes here, and most need no walk up the tree, which costs ten times as much.
         let own = sqlx::query_as(
-            "SELECT agent_id, private, array_remove(grantees || agent_id || responsible_person, NULL),
+            "SELECT agent_id, private, array_remove(grantees || agent_id || assignee_person || responsible_person, NULL),
                     parent_id IS NOT NULL AND NOT private
              FROM tasks WHERE company_id = $1 AND id = $2",
         );
@@ -52,10 +52,11 @@ impl Facts {
         let rows: Vec<Row> = sqlx::query_as(
             "WITH RECURSIVE up AS (
                SELECT id AS task, agent_id AS agent, parent_id, private, 1 AS depth,
-                      grantees || agent_id || responsible_person AS names
+                      grantees || agent_id || assignee_person || responsible_person AS names
                FROM tasks WHERE company_id = $1 AND id = ANY($2)
                UNION ALL
-               SELECT task, agent, t.parent_id, t.private, depth + 1, t.grantees || t.agent_id || t.responsible_person
+               SELECT task, agent, t.parent_id, t.private, depth + 1,
+                      t.grantees || t.agent_id || t.assignee_person || t.responsible_person
                FROM up JOIN tasks t ON t.company_id = $1 AND t.id = up.parent_id WHERE NOT up.private AND depth < $3
              )
              SELECT task, agent, bool_or(private) AS private,

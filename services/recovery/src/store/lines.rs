@@ -1,12 +1,12 @@
-//! Who else holds or waits for a workspace.
+//! Who else holds or waits for a workspace, or for a slot under a concurrency limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId};
 use sqlx::PgConnection;
 
-use crate::rules::admission::{Holder, Line, Waiter};
 use crate::rules::continuation::ContinuationId;
+use crate::rules::line::{Holder, Line, Share, Slots, Waiter};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -58,4 +58,47 @@ pub async fn read(
     .fetch_all(connection)
     .await?;
     Ok(rows.into_iter().map(Row::into_line).collect())
+}
+
+macro_rules! slots {
+    ($limit:literal, $whose:literal, $reason:literal) => {
+        concat!(
+            "SELECT l.limit, (SELECT count(*) FROM runs WHERE company_id = $1 AND task_id <> $2 AND state IN ('starting', 'running')",
+            $whose,
+            ") + (SELECT count(*) FROM continuations WHERE company_id = $1 AND task_id <> $2 AND turn_until IS NOT NULL",
+            $whose,
+            "), c.task_id, c.queued_at, c.id
+             FROM (SELECT ", $limit, " AS limit FROM companies WHERE id = $1) AS l LEFT JOIN LATERAL (
+               SELECT * FROM continuations WHERE company_id = $1 AND wait_reason = '", $reason, "' AND wait_key = $3
+                 AND task_id <> $2 ORDER BY queued_at, id LIMIT 1
+             ) c ON true WHERE l.limit IS NOT NULL"
+        )
+    };
+}
+
+/// A limit's slots as `task` sees them, if there is that limit.
+pub async fn slots(
+    connection: &mut PgConnection,
+    company: CompanyId,
+    task: &str,
+    share: &Share,
+) -> Result<Option<Slots>> {
+    let (select, key) = match share {
+        Share::Company => (slots!("max_runs", "", "company_limit"), ""),
+        Share::Agent(agent) => {
+            let select = slots!(
+                "coalesce((SELECT max_runs FROM agent_limits WHERE company_id = $1 AND agent_id = $3), max_runs_per_agent)",
+                " AND agent_id = $3",
+                "agent_limit"
+            );
+            (select, agent.as_str())
+        }
+    };
+    type Row = (i32, i64, Option<String>, Option<Time>, Option<ContinuationId>);
+    let row: Option<Row> = sqlx::query_as(select).bind(company).bind(task).bind(key).fetch_optional(connection).await?;
+    Ok(row.map(|(limit, used, task, queued_at, id)| Slots {
+        limit: limit.cast_unsigned(),
+        used: used.try_into().unwrap_or(u32::MAX),
+        first: task.zip(queued_at.zip(id)).map(|(task, place)| Waiter { task, has_turn: false, place }),
+    }))
 }

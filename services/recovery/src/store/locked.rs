@@ -1,16 +1,18 @@
 //! One task under its lock: the state as loaded, the state as decided, and the commit of what differs.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_api::Refusal;
 use belay_service::guard::Actor;
-use belay_service::{Result, database, wake};
+use belay_service::{Result, wake};
 use sqlx::{PgConnection, PgTransaction};
 
-use super::{Load, actions, agenda, companies, continuations, lines, load_parts, run_tokens, runs, tasks, topic, tree};
+use super::{
+    Load, actions, agenda, blockers, continuations, events, gates, load_parts, messages, run_tokens, runs,
+    surroundings, tasks, topic, tree,
+};
 use crate::Settings;
-use crate::rules::{Moment, TaskState, admission, due};
+use crate::rules::{self, Event, EventKind, Moment, TaskState, due, line};
 
 pub struct Locked {
     transaction: PgTransaction<'static>,
@@ -33,18 +35,9 @@ impl Locked {
         }
         let task = tasks::lock(&mut transaction, company, load.task).await?;
         let mut state = TaskState::new(task.ok_or_else(|| Refusal::not_found("task", load.task))?);
-        load_parts(&mut transaction, company, std::slice::from_mut(&mut state), load.run).await?;
-
-        // A set is sorted, so two tasks that share lines lock them in the same order.
-        let workspaces: BTreeSet<_> = state.workspaces().chain(load.workspace).collect();
-        for workspace in &workspaces {
-            database::lock(&mut transaction, &format!("line {company} {workspace}")).await?;
-        }
-        state.lines = lines::read(&mut transaction, company, load.task, workspaces).await?;
-
-        let now;
-        (now, state.give_up_after) = companies::now_and_settings(&mut transaction, company).await?;
-        let moment = Moment::new(now, settings, fastrand::u64(..));
+        load_parts(&mut transaction, company, std::slice::from_mut(&mut state), (load.run, load.action)).await?;
+        state.around = surroundings::lock(&mut transaction, company, &state, load.workspace).await?;
+        let moment = Moment::new(state.around.now, settings, fastrand::u64(..));
         Ok(Self { transaction, actor, before: state.clone(), state, moment })
     }
 
@@ -56,31 +49,51 @@ impl Locked {
         &mut self.transaction
     }
 
-    /// Runs a rule, and then admission over whatever it left waiting.
-    pub fn decide<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> T) -> T {
+    /// Runs a rule, and then brings the task in step with what the rule has put around it.
+    pub async fn decide<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> T) -> Result<T> {
         let outcome = rule(&mut self.state, &mut self.moment);
-        admission::reconsider(&mut self.state, &mut self.moment);
-        outcome
+        if surroundings::chosen_by(&self.state.task) != surroundings::chosen_by(&self.before.task) {
+            self.state.around =
+                surroundings::lock(&mut self.transaction, self.actor.company, &self.state, None).await?;
+        }
+        rules::reconsider(&mut self.state, &mut self.moment);
+        Ok(outcome)
     }
 
     pub async fn commit(mut self) -> Result<()> {
+        let company = self.actor.company;
+        self.before.around.clone_from(&self.state.around);
         if let Some(run) = self.actor.run {
-            run_tokens::spend(&mut self.transaction, self.actor.company, run, &self.state.task.id).await?;
+            run_tokens::spend(&mut self.transaction, company, run, &self.state.task.id).await?;
         }
+        self.check_references().await?;
         self.write_state().await?;
-        self.write_events().await?;
-        let topics = self.write_agenda().await?;
+        let mut topics = self.topics();
+        if self.write_agenda().await? {
+            topics.push(topic::WORKER.into());
+        }
+        if self.write_events().await? {
+            topics.push(topic::events(company));
+        }
         wake::send(&mut self.transaction, &topics).await?;
         Ok(self.transaction.commit().await?)
+    }
+
+    async fn check_references(&mut self) -> Result<()> {
+        let (was, task, company) = (&self.before.task.facts, &self.state.task, self.actor.company);
+        if let Some(parent) = task.facts.parent.as_ref().filter(|_| task.facts.parent != was.parent) {
+            tree::check_move(&mut self.transaction, company, &task.id, parent).await?;
+        }
+        if task.facts.blockers != was.blockers {
+            blockers::check_exist(&mut self.transaction, company, &task.facts.blockers).await?;
+        }
+        Ok(())
     }
 
     /// Rows go in the order of the vectors, oldest first, so one leaves a unique index before the next enters it.
     async fn write_state(&mut self) -> Result<()> {
         let (before, state, company) = (&self.before, &self.state, self.actor.company);
         let task = &state.task;
-        if let Some(parent) = task.facts.parent.as_ref().filter(|_| task.facts.parent != before.task.facts.parent) {
-            tree::check_move(&mut self.transaction, company, &task.id, parent).await?;
-        }
         if *task != before.task {
             tasks::write(&mut self.transaction, company, task).await?;
         }
@@ -95,52 +108,74 @@ impl Locked {
         for action in state.actions.iter().filter(|action| !before.actions.contains(action)) {
             actions::write(&mut self.transaction, company, &task.id, action).await?;
         }
-        Ok(())
-    }
-
-    async fn write_events(&mut self) -> Result<()> {
-        let events = &self.moment.events;
-        if events.is_empty() {
-            return Ok(());
+        messages::write(&mut self.transaction, company, &task.id, &before.input, &state.input).await?;
+        if let Some(gate) = &self.moment.closes {
+            gates::close(&mut self.transaction, company, gate, true).await?;
+            self.moment.events.push(Event { kind: EventKind::GateSet, run: None, note: format!("{gate:?}") });
         }
-        sqlx::query(
-            "INSERT INTO events (company_id, task_id, actor, at, kind, run_id, note)
-             SELECT $1, $2, $3, $4, * FROM unnest($5::text[], $6::uuid[], $7::text[])",
-        )
-        .bind(self.actor.company)
-        .bind(&self.state.task.id)
-        .bind(&self.actor.id)
-        .bind(self.moment.now)
-        .bind(events.iter().map(|event| event.kind).collect::<Vec<_>>())
-        .bind(events.iter().map(|event| event.run.map(|run| run.0)).collect::<Vec<_>>())
-        .bind(events.iter().map(|event| event.note.as_str()).collect::<Vec<_>>())
-        .execute(&mut *self.transaction)
-        .await?;
         Ok(())
     }
 
-    /// Stores the task's deadlines and wakes those who waited for it. Returns the topics to notify.
-    async fn write_agenda(&mut self) -> Result<Vec<String>> {
-        let (before, state, company) = (&self.before, &self.state, self.actor.company);
-        let deadlines = due::deadlines(state);
-        agenda::write(&mut self.transaction, company, &state.task.id, &deadlines).await?;
-        let woken =
-            agenda::wake(&mut self.transaction, company, &admission::wakes(before, state), self.moment.now).await?;
-
-        let sooner = due::deadlines(before)
+    /// Stores the task's deadlines and wakes those who waited for it. Says whether the worker has new work.
+    async fn write_agenda(&mut self) -> Result<bool> {
+        let (before, state, company, now) = (&self.before, &self.state, self.actor.company, self.moment.now);
+        let (transaction, task) = (&mut self.transaction, &state.task);
+        let deadlines = due::deadlines(state, &self.moment.settings);
+        agenda::write(transaction, company, &task.id, &deadlines).await?;
+        let mut woken = agenda::wake(transaction, company, &line::wakes(before, state), now).await?;
+        let existed = before.task.version > 0;
+        if existed && task.facts.status.is_closed() && !before.task.facts.status.is_closed() {
+            woken |= blockers::release(transaction, company, &task.id, now).await?;
+        }
+        if before.task.facts.parent.is_some() && task.facts.parent != before.task.facts.parent {
+            woken |= tree::release_descendants(transaction, company, &task.id, now).await?;
+        }
+        let earlier = due::deadlines(before, &self.moment.settings);
+        let sooner = earlier
             .iter()
             .zip(deadlines)
             .any(|((_, was), (_, is))| is.is_some_and(|is| was.is_none_or(|was| is < was)));
+        Ok(sooner || woken || self.moment.closes.is_some())
+    }
+
+    /// Every change has an event, so that a watcher misses none. Says whether there were any.
+    async fn write_events(&mut self) -> Result<bool> {
+        let bare = |kind| Event { kind, run: None, note: String::new() };
+        if self.moment.events.is_empty() && self.state != self.before {
+            self.moment.events.push(bare(EventKind::TaskChanged));
+        }
+        if self.changes_who_reads().await? {
+            self.moment.events.push(bare(EventKind::AccessChanged));
+        }
+        let events = &self.moment.events;
+        if !events.is_empty() {
+            events::append(&mut self.transaction, &self.actor, (&self.state.task.id, self.moment.now), events).await?;
+        }
+        Ok(!events.is_empty())
+    }
+
+    /// Whether this task or its descendants may have been hidden from somebody, or shown.
+    async fn changes_who_reads(&mut self) -> Result<bool> {
+        let (was, is) = (&self.before.task.facts, &self.state.task.facts);
+        let is_same =
+            (was.access.private, &was.parent) == (is.access.private, &is.parent) && was.readers().eq(is.readers());
+        if is_same || self.before.task.version == 0 {
+            return Ok(false);
+        }
+        let parents: Vec<_> = was.parent.iter().chain(&is.parent).collect();
+        Ok(was.access.private
+            || is.access.private
+            || tree::any_private(&mut self.transaction, self.actor.company, &parents).await?)
+    }
+
+    /// The streams that this change concerns.
+    fn topics(&self) -> Vec<String> {
+        let (before, state, company) = (&self.before, &self.state, self.actor.company);
         let offer = |state: &TaskState| {
-            state
-                .open_continuation()
-                .filter(|open| open.is_offered())
-                .map(|open| (open.id, state.task.facts.pool.clone()))
+            let offered = state.open_continuation().filter(|open| open.is_offered());
+            offered.map(|open| (open.id, state.task.facts.pool.clone()))
         };
         let mut topics = Vec::new();
-        if sooner || woken {
-            topics.push(topic::WORKER.to_owned());
-        }
         // An offer that goes away makes room on the stream that had it.
         if offer(before) != offer(state) {
             topics.extend([before, state].into_iter().filter_map(offer).map(|(_, pool)| topic::pool(company, &pool)));
@@ -151,6 +186,6 @@ impl Locked {
         if before.task.version > 0 && state.task.facts.narrows(&before.task.facts) {
             topics.push(topic::readers(company));
         }
-        Ok(topics)
+        topics
     }
 }

@@ -1,38 +1,45 @@
 //! Load and lock, decide, commit.
 //!
-//! A change to a task takes the task's row lock, then the locks of the lines that it reads, and only then writes.
+//! A change to a task takes the task's row lock, then the locks of what is around it, and only then writes.
 //! State, receipt, events, the agenda and wake-ups commit together. No transaction outlives a call to this module.
 
 mod actions;
 pub mod agenda;
+mod blockers;
 mod companies;
+mod connections;
 mod continuations;
 pub mod delivery;
+mod events;
 mod facts;
+mod gates;
 mod lines;
 mod locked;
+mod messages;
+mod reads;
 mod run_tokens;
 mod runs;
 mod saves;
+mod surroundings;
 mod tasks;
 mod tree;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_api::Refusal;
 use belay_service::database::until_no_race;
 use belay_service::guard::Actor;
-use belay_service::input::Page;
 use belay_service::receipt::Receipt;
 use belay_service::{CompanyId, Result, RunId, WorkspaceId};
 use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
-use uuid::Uuid;
 
+pub use self::companies::Choices;
 pub use self::facts::Facts;
 pub use self::locked::Locked;
 use crate::Settings;
-use crate::rules::action::Action;
+use crate::rules::action::ActionId;
 use crate::rules::{Moment, TaskState};
 
 /// Wake-up topics.
@@ -50,6 +57,10 @@ pub mod topic {
         format!("readers {company}")
     }
 
+    pub fn events(company: CompanyId) -> String {
+        format!("events {company}")
+    }
+
     pub fn pool(company: CompanyId, pool: &str) -> String {
         format!("pool {company} {pool}")
     }
@@ -60,18 +71,26 @@ pub mod topic {
 pub struct Load<'a> {
     pub task: &'a str,
     pub run: Option<RunId>,
+    pub action: Option<ActionId>,
     pub workspace: Option<WorkspaceId>,
     pub create: bool,
 }
 
 impl<'a> Load<'a> {
     pub fn task(task: &'a str) -> Self {
-        Self { task, run: None, workspace: None, create: false }
+        Self { task, run: None, action: None, workspace: None, create: false }
     }
 
     pub fn run(task: &'a str, run: RunId) -> Self {
         Self { run: Some(run), ..Self::task(task) }
     }
+}
+
+/// Whether rows are read for a decision, and so must stand until it commits, or only to be shown.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Lock,
+    Read,
 }
 
 #[derive(Clone)]
@@ -103,7 +122,7 @@ impl Store {
             if let Some(first) = receipt.replay(locked.transaction()).await? {
                 return Ok(first);
             }
-            let outcome = locked.decide(&rule)?;
+            let outcome = locked.decide(&rule).await??;
             let reply = reply(locked.state(), outcome);
             receipt.record(locked.transaction(), &reply).await?;
             locked.commit().await?;
@@ -121,7 +140,7 @@ impl Store {
     ) -> Result<T> {
         until_no_race(|| async {
             let mut locked = self.lock(&Actor::system(company), load).await?;
-            let outcome = locked.decide(&rule);
+            let outcome = locked.decide(&rule).await?;
             locked.commit().await?;
             Ok(outcome)
         })
@@ -132,38 +151,6 @@ impl Store {
     /// old deadline, and the worker then finds the new one.
     pub async fn heartbeat(&self, company: CompanyId, run: RunId) -> Result<bool> {
         runs::extend_lease(&self.pool, company, run, self.settings.lost_after).await
-    }
-
-    pub async fn read(&self, company: CompanyId, load: Load<'_>) -> Result<TaskState> {
-        let mut snapshot = self.snapshot().await?;
-        let state = read_states(&mut snapshot, company, &[load.task.into()], load.run).await?.pop();
-        snapshot.commit().await?;
-        Ok(state.ok_or_else(|| Refusal::not_found("task", load.task))?)
-    }
-
-    pub async fn list_tasks(&self, company: CompanyId, page: &Page<Uuid>) -> Result<(Vec<TaskState>, String)> {
-        let mut snapshot = self.snapshot().await?;
-        let (ids, next) = tasks::page(&mut snapshot, company, page).await?;
-        let states = read_states(&mut snapshot, company, &ids, None).await?;
-        snapshot.commit().await?;
-        Ok((states, next))
-    }
-
-    /// A page of actions, each shown against its task's state.
-    pub async fn list_actions<T>(
-        &self,
-        company: CompanyId,
-        filter: (Option<&str>, bool),
-        page: &Page<Uuid>,
-        show: impl Fn(&TaskState, &Action) -> T,
-    ) -> Result<(Vec<T>, String)> {
-        let mut snapshot = self.snapshot().await?;
-        let (actions, next) = actions::page(&mut snapshot, company, filter, page).await?;
-        let ids: Vec<_> = actions.iter().map(|(task, _)| task.clone()).collect();
-        let states = read_states(&mut snapshot, company, &ids, None).await?;
-        snapshot.commit().await?;
-        let state = |task: &str| states.iter().find(|state| state.task.id == task);
-        Ok((actions.iter().filter_map(|(task, action)| Some(show(state(task)?, action))).collect(), next))
     }
 
     async fn snapshot(&self) -> Result<PgTransaction<'static>> {
@@ -189,28 +176,12 @@ impl Store {
     }
 }
 
-/// Reads tasks for showing, in the order of `ids`. Lines are read only for those that wait.
-async fn read_states(
-    snapshot: &mut PgConnection,
-    company: CompanyId,
-    ids: &[String],
-    run: Option<RunId>,
-) -> Result<Vec<TaskState>> {
-    let mut states: Vec<_> = tasks::read(snapshot, company, ids).await?.into_iter().map(TaskState::new).collect();
-    load_parts(snapshot, company, &mut states, run).await?;
-    for state in states.iter_mut().filter(|state| state.open_continuation().is_some_and(|open| !open.is_offered())) {
-        let workspaces = state.workspaces().collect();
-        state.lines = lines::read(snapshot, company, &state.task.id, workspaces).await?;
-    }
-    Ok(states)
-}
-
-/// Loads the continuations, runs and actions of some tasks, with one statement for each kind.
+/// Loads the continuations, runs, actions and input of some tasks, with one statement for each kind.
 async fn load_parts(
     connection: &mut PgConnection,
     company: CompanyId,
     states: &mut [TaskState],
-    run: Option<RunId>,
+    (run, action): (Option<RunId>, Option<ActionId>),
 ) -> Result<()> {
     fn of<'a>(states: &'a mut [TaskState], task: &str) -> Option<&'a mut TaskState> {
         states.iter_mut().find(|state| state.task.id == task)
@@ -224,8 +195,18 @@ async fn load_parts(
     for (task, run) in runs::load(connection, company, &ids, &named).await? {
         of(states, &task).into_iter().for_each(|state| state.runs.push(run.clone()));
     }
-    for (task, action) in actions::load(connection, company, &ids).await? {
+    for (task, action) in actions::load(connection, company, &ids, action).await? {
         of(states, &task).into_iter().for_each(|state| state.actions.push(action.clone()));
+    }
+    let with_input = || states.iter().filter(|state| state.task.messages > 0);
+    let tasks: Vec<_> = with_input().map(|state| state.task.id.as_str()).collect();
+    let holders: Vec<_> =
+        with_input().flat_map(|state| &state.runs).filter(|run| run.holding().is_some()).map(|run| run.id).collect();
+    let requests =
+        with_input().flat_map(|state| state.continuations.iter().map(|it| it.request).chain([state.task.request]));
+    let requests: Vec<_> = requests.flatten().collect();
+    for (task, message) in messages::load(connection, company, (&tasks, &holders, &requests)).await? {
+        of(states, &task).into_iter().for_each(|state| state.input.push(message.clone()));
     }
     Ok(())
 }
@@ -233,4 +214,12 @@ async fn load_parts(
 /// The error for a row that its table's constraints should have refused.
 fn malformed(table: &str) -> belay_service::Error {
     anyhow::anyhow!("a row of {table} breaks the table's constraints").into()
+}
+
+fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+fn duration(millis: i64) -> Duration {
+    Duration::from_millis(millis.cast_unsigned())
 }

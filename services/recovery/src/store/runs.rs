@@ -6,8 +6,8 @@ use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId};
 use sqlx::{PgConnection, PgPool};
 
 use super::{malformed, saves};
-use crate::rules::continuation::ContinuationId;
-use crate::rules::run::{Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
+use crate::rules::continuation::{ContinuationId, Instruction};
+use crate::rules::run::{Details, Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -16,7 +16,7 @@ struct Row {
     agent_id: String,
     attempt: i32,
     continuation_id: ContinuationId,
-    is_repair: bool,
+    instruction: Option<Instruction>,
     workspace_id: Option<WorkspaceId>,
     epoch: Option<i64>,
     started_at: Time,
@@ -28,6 +28,9 @@ struct Row {
     ending_text: Option<String>,
     next_step: Option<NextStep>,
     result_state: Option<ResultState>,
+    next_subject: Option<String>,
+    next_monitor_at: Option<Time>,
+    reported: bool,
 }
 
 impl Row {
@@ -40,6 +43,8 @@ impl Row {
                 ending: self.ending?,
                 text: self.ending_text?,
                 result: self.next_step.zip(self.result_state),
+                details: Details { subject: self.next_subject, monitor_at: self.next_monitor_at },
+                reported: self.reported,
             }),
             RunPhase::Undone => RunState::Undone,
         };
@@ -48,7 +53,7 @@ impl Row {
             agent: self.agent_id,
             attempt: self.attempt.cast_unsigned(),
             continuation: self.continuation_id,
-            is_repair: self.is_repair,
+            instruction: self.instruction,
             workspace: self.workspace_id,
             epoch: self.epoch.map(i64::cast_unsigned),
             started_at: self.started_at,
@@ -111,13 +116,15 @@ async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &st
     let ended = run.ended();
     let result = ended.and_then(|ended| ended.result);
     sqlx::query(
-        "INSERT INTO runs (company_id, id, task_id, agent_id, attempt, continuation_id, is_repair, workspace_id,
+        "INSERT INTO runs (company_id, id, task_id, agent_id, attempt, continuation_id, instruction, workspace_id,
            started_at, limit_at, epoch, state, lease_until, ended_at, ending, ending_text, next_step, result_state,
-           holding, unsettled)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+           holding, unsettled, next_subject, next_monitor_at, reported)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+           $21, $22, $23)
          ON CONFLICT (company_id, id) DO UPDATE SET
            epoch = $11, state = $12, lease_until = $13, ended_at = $14, ending = $15, ending_text = $16,
-           next_step = $17, result_state = $18, holding = $19, unsettled = $20",
+           next_step = $17, result_state = $18, holding = $19, unsettled = $20, next_subject = $21,
+           next_monitor_at = $22, reported = $23",
     )
     .bind(company)
     .bind(run.id)
@@ -125,7 +132,7 @@ async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &st
     .bind(&run.agent)
     .bind(run.attempt.cast_signed())
     .bind(run.continuation)
-    .bind(run.is_repair)
+    .bind(run.instruction)
     .bind(run.workspace)
     .bind(run.started_at)
     .bind(run.limit_at)
@@ -139,6 +146,9 @@ async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &st
     .bind(result.map(|(_, state)| state))
     .bind(run.holding().is_some())
     .bind(run.is_unsettled())
+    .bind(ended.and_then(|ended| ended.details.subject.as_ref()))
+    .bind(ended.and_then(|ended| ended.details.monitor_at))
+    .bind(ended.is_some_and(|ended| ended.reported))
     .execute(transaction)
     .await?;
     Ok(())

@@ -1,13 +1,15 @@
 //! The `tasks` table.
 
-use std::time::Duration;
-
+use belay_api::{Reason, Refusal};
 use belay_service::input::Page;
-use belay_service::{CompanyId, Result, RunId, WorkspaceId};
+use belay_service::{CompanyId, Result, RunId, Time, WorkspaceId};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use crate::rules::task::{Access, Episode, Facts, RetryPolicy, Status, Task};
+use super::{duration, millis};
+use crate::rules::channel::Conversation;
+use crate::rules::input::MessageId;
+use crate::rules::task::{Access, Episode, Facts, Monitor, Pending, RetryPolicy, Status, Task};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -25,16 +27,32 @@ struct Row {
     private: bool,
     responsible_person: Option<String>,
     grantees: Vec<String>,
+    project: Option<String>,
+    provider_account: Option<String>,
+    blocker_ids: Vec<String>,
+    question_id: Option<String>,
+    approval_id: Option<String>,
+    reviewer: Option<String>,
+    assignee_person: Option<String>,
+    monitor_at: Option<Time>,
+    monitor: Monitor,
+    unsafe_to_repeat: bool,
+    conversation_id: Option<String>,
+    connection_id: Option<String>,
+    conversation_owner: Option<String>,
+    messages: i64,
+    request_message_id: Option<MessageId>,
+    agent_runs: i32,
     stopped: bool,
     latest_run_id: Option<RunId>,
     episode_used: Option<i32>,
     episode_allowed: Option<i32>,
     episode_repairs: Option<i32>,
+    episode_rate_limits: Option<i32>,
 }
 
 impl From<Row> for Task {
     fn from(row: Row) -> Self {
-        let duration = |millis: i64| Duration::from_millis(millis.cast_unsigned());
         let episode = row.episode_used.zip(row.episode_allowed).zip(row.episode_repairs);
         Self {
             id: row.id,
@@ -56,13 +74,30 @@ impl From<Row> for Task {
                     responsible_person: row.responsible_person,
                     grantees: row.grantees,
                 },
+                project: row.project,
+                provider_account: row.provider_account,
+                blockers: row.blocker_ids,
+                pending: Pending { question: row.question_id, approval: row.approval_id, reviewer: row.reviewer },
+                person: row.assignee_person,
+                monitor_at: row.monitor_at,
+                unsafe_to_repeat: row.unsafe_to_repeat,
             },
+            monitor: row.monitor,
+            conversation: row.conversation_id.map(|id| Conversation {
+                id,
+                connection: row.connection_id,
+                owner: row.conversation_owner,
+            }),
+            messages: row.messages.cast_unsigned(),
+            request: row.request_message_id,
+            agent_runs: row.agent_runs.cast_unsigned(),
             stopped: row.stopped,
             latest_run: row.latest_run_id,
             episode: episode.map(|((used, allowed), repairs)| Episode {
                 used: used.cast_unsigned(),
                 allowed: allowed.cast_unsigned(),
                 repairs: repairs.cast_unsigned(),
+                rate_limits: row.episode_rate_limits.unwrap_or_default().cast_unsigned(),
             }),
         }
     }
@@ -86,32 +121,35 @@ pub async fn read(connection: &mut PgConnection, company: CompanyId, ids: &[Stri
     Ok(rows.into_iter().map(Task::from).collect())
 }
 
-/// The ids of a page of tasks, newest first.
+/// The ids and positions of a page of tasks, newest first, and the next page's token.
 pub async fn page(
     connection: &mut PgConnection,
     company: CompanyId,
     page: &Page<Uuid>,
-) -> Result<(Vec<String>, String)> {
-    let mut rows: Vec<(String, Uuid)> = sqlx::query_as(
-        "SELECT id, position FROM tasks WHERE company_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
+) -> Result<(Vec<(String, Uuid)>, String)> {
+    let mut rows: Vec<(String, Uuid, i32)> = sqlx::query_as(
+        "SELECT id, position, octet_length(title) + octet_length(array_to_string(blocker_ids || grantees, ' '))
+         FROM tasks WHERE company_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
     )
     .bind(company)
     .bind(page.after.unwrap_or(Uuid::max()))
     .bind(page.limit())
     .fetch_all(connection)
     .await?;
-    let next = page.finish(&mut rows, |(_, position)| *position);
-    Ok((rows.into_iter().map(|(id, _)| id).collect(), next))
+    let next = page.finish_within(&mut rows, |(_, position, _)| *position, |(.., bytes)| *bytes as usize);
+    Ok((rows.into_iter().map(|(id, position, _)| (id, position)).collect(), next))
 }
 
 pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Task) -> Result<()> {
-    let millis = |duration: Duration| i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
-    let facts = &task.facts;
+    let (facts, conversation) = (&task.facts, task.conversation.as_ref());
     sqlx::query(
         "UPDATE tasks SET version = $3, title = $4, status = $5, agent_id = $6, workspace_id = $7, pool = $8,
            retry_continuations = $9, retry_delay_ms = $10, time_limit_ms = $11, stopped = $12, latest_run_id = $13,
            episode_used = $14, episode_allowed = $15, episode_repairs = $16, parent_id = $17, private = $18,
-           responsible_person = $19, grantees = $20
+           responsible_person = $19, grantees = $20, project = $21, provider_account = $22, blocker_ids = $23,
+           question_id = $24, approval_id = $25, reviewer = $26, assignee_person = $27, monitor_at = $28, monitor = $29,
+           unsafe_to_repeat = $30, conversation_id = $31, connection_id = $32, conversation_owner = $33, messages = $34,
+           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37
          WHERE company_id = $1 AND id = $2",
     )
     .bind(company)
@@ -134,7 +172,34 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     .bind(facts.access.private)
     .bind(&facts.access.responsible_person)
     .bind(&facts.access.grantees)
+    .bind(&facts.project)
+    .bind(&facts.provider_account)
+    .bind(&facts.blockers)
+    .bind(&facts.pending.question)
+    .bind(&facts.pending.approval)
+    .bind(&facts.pending.reviewer)
+    .bind(&facts.person)
+    .bind(facts.monitor_at)
+    .bind(task.monitor)
+    .bind(facts.unsafe_to_repeat)
+    .bind(conversation.map(|it| &it.id))
+    .bind(conversation.and_then(|it| it.connection.as_ref()))
+    .bind(conversation.and_then(|it| it.owner.as_ref()))
+    .bind(task.messages.cast_signed())
+    .bind(task.request)
+    .bind(task.agent_runs.cast_signed())
+    .bind(task.episode.map(|episode| episode.rate_limits.cast_signed()))
     .execute(transaction)
-    .await?;
+    .await
+    .map_err(|error| match error.as_database_error().and_then(|error| error.constraint()) {
+        Some("one_task_per_conversation") => {
+            Reason::NameTaken.because("that conversation is another task's: untie it there first").into()
+        }
+        Some("a_conversation_has_its_connection") => {
+            Refusal::not_found("connection", conversation.and_then(|it| it.connection.clone()).unwrap_or_default())
+                .into()
+        }
+        _ => belay_service::Error::from(error),
+    })?;
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! Tasks form trees: no cycle, and no deeper than [`DEEPEST`].
 
 use belay_api::Refusal;
-use belay_service::{CompanyId, Result, database, input};
+use belay_service::{CompanyId, Result, Time, database, input};
 use sqlx::PgConnection;
+
+use super::Store;
+use crate::rules::due::Lane;
 
 pub const DEEPEST: i32 = 64;
 
@@ -36,4 +39,50 @@ pub async fn check_move(transaction: &mut PgConnection, company: CompanyId, task
         return Err(input::invalid("parent_id", format!("leave tasks nested at most {DEEPEST} deep")).into());
     }
     Ok(())
+}
+
+/// A task that has moved takes its descendants from under the gates above its old place.
+pub async fn release_descendants(
+    transaction: &mut PgConnection,
+    company: CompanyId,
+    task: &str,
+    now: Time,
+) -> Result<bool> {
+    let release = sqlx::query(
+        "WITH RECURSIVE down AS (
+           SELECT id FROM tasks WHERE company_id = $1 AND parent_id = $2
+           UNION SELECT t.id FROM down JOIN tasks t ON t.company_id = $1 AND t.parent_id = down.id
+         )
+         INSERT INTO agenda (company_id, task_id, lane, due_at)
+         SELECT $1, task_id, $3, least(queued_at, $4) FROM down JOIN continuations c ON c.company_id = $1 AND c.task_id = down.id
+         WHERE c.state IN ('waiting', 'offered') AND c.wait_reason = 'gate' ON CONFLICT DO NOTHING",
+    );
+    Ok(release.bind(company).bind(task).bind(Lane::Release).bind(now).execute(transaction).await?.rows_affected() > 0)
+}
+
+/// Whether any of these tasks is private, or descends from one that is.
+pub async fn any_private(transaction: &mut PgConnection, company: CompanyId, tasks: &[&String]) -> Result<bool> {
+    if tasks.is_empty() {
+        return Ok(false);
+    }
+    let select = sqlx::query_scalar(
+        "WITH RECURSIVE up AS (
+           SELECT parent_id, private FROM tasks WHERE company_id = $1 AND id = ANY($2)
+           UNION SELECT t.parent_id, t.private FROM up JOIN tasks t ON t.company_id = $1 AND t.id = up.parent_id
+         )
+         SELECT EXISTS (SELECT FROM up WHERE private)",
+    );
+    Ok(select.bind(company).bind(tasks).fetch_one(transaction).await?)
+}
+
+impl Store {
+    /// The children of some tasks, each after its parent, oldest first.
+    pub async fn children(&self, company: CompanyId, parents: &[&str], most: i64) -> Result<Vec<(String, String)>> {
+        let select = sqlx::query_as(
+            "SELECT parent, child.id FROM unnest($2::text[]) AS parent, LATERAL (
+               SELECT id FROM tasks WHERE company_id = $1 AND parent_id = parent ORDER BY position LIMIT $3
+             ) AS child LIMIT $3",
+        );
+        Ok(select.bind(company).bind(parents).bind(most).fetch_all(&self.pool).await?)
+    }
 }

@@ -21,6 +21,9 @@ use crate::store::agenda::Item;
 use crate::store::{Locked, Store};
 use crate::workspace::Workspace;
 
+/// The first and the last need a slot.
+const ALL: [Lane; 4] = [Lane::Save, Lane::Decide, Lane::Release, Lane::CleanUp];
+
 pub struct Worker {
     store: Store,
     workspace: Workspace,
@@ -66,22 +69,25 @@ impl Worker {
     async fn step(&mut self) -> Result<Option<Duration>> {
         while self.saves.try_join_next().is_some() {}
         let has_slot = self.saves.len() < self.store.settings.save_slots.get() as usize;
-        let lanes: &[Lane] = if has_slot { &[Lane::Save, Lane::Decide, Lane::CleanUp] } else { &[Lane::Decide] };
+        let lanes: &[Lane] = if has_slot { &ALL } else { &ALL[1..3] };
 
-        let (now, next) = self.store.next_due(lanes).await?;
+        let (now, task_due, gate_due) = self.store.next_due(lanes).await?;
         let hearing_since = self.hearing.since(now);
-        let Some(next) = next else { return Ok(None) };
+        let Some(next) = task_due.into_iter().chain(gate_due).min() else { return Ok(None) };
         if next > now {
             return Ok((next - now).to_std().ok());
         }
+        let released = gate_due.is_some_and(|end| end <= now) && self.store.release_waiters(now).await?;
 
         // Every company's saves go before any company's clean-up.
-        let urgent = &lanes[..lanes.len().min(2)];
+        let urgent = &lanes[..lanes.len().min(3)];
         let (lanes, taken) = match self.take(urgent, now).await? {
             None if has_slot => (lanes, self.take(&[Lane::CleanUp], now).await?),
             taken => (urgent, taken),
         };
-        let Some((item, locked)) = taken else { return Ok(Some(self.contended.pause())) };
+        let Some((item, locked)) = taken else {
+            return Ok(Some(if released { Duration::ZERO } else { self.contended.pause() }));
+        };
         self.contended.reset();
         self.served = Some(item.company_id);
 
@@ -106,10 +112,12 @@ impl Worker {
 
     async fn work(&mut self, item: &Item, locked: Result<Locked>, lanes: &[Lane], hearing_since: Time) -> Result<()> {
         let mut locked = locked?;
-        let ticket = locked.decide(|state, moment| {
-            due::tick(state, moment, hearing_since);
-            attempt::claim(state, moment, lanes)
-        });
+        let ticket = locked
+            .decide(|state, moment| {
+                due::tick(state, moment, hearing_since);
+                attempt::claim(state, moment, lanes)
+            })
+            .await?;
         locked.commit().await?;
         if let Some(ticket) = ticket {
             let attempt = save::Attempt {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use belay_api::authority::subject::Who;
 use belay_api::authority::{
     Answer, AuthenticateRequest, AuthenticateResponse, BatchAuthorizeRequest, BatchAuthorizeResponse, Decision,
-    Question, Rejection, Subject,
+    Operation, Question, Rejection, Subject,
 };
 use belay_api::time::from_timestamp;
 use belay_api::{Reason, Refusal};
@@ -24,8 +24,8 @@ pub use self::limits::Limits;
 pub use self::permit::{Actor, Guarded, Op, Permit, op};
 pub use self::target::{Privacy, Target};
 pub use self::watch::{Watch, topic};
-use crate::Result;
 use crate::wake::Wakes;
+use crate::{Error, Result};
 
 /// The most questions in one batch.
 pub const LARGEST_BATCH: usize = 2_000;
@@ -71,10 +71,11 @@ impl Guard {
 
     /// Asks authority whether the caller may do `O` to the target.
     pub async fn permit<O: Op>(&self, caller: &Caller, target: &Target) -> Result<Permit<O>> {
-        let (principal, mut answers) = self.ask(caller, vec![question::<O>(target)], caller.is_repeating()).await?;
+        let (principal, mut answers) =
+            self.ask(caller, vec![question(O::OPERATION, target)], caller.is_repeating()).await?;
         let answer = answers.pop().unwrap_or_default();
         match answer.decision() {
-            Decision::Allowed => Ok(Permit::new(Actor::of(&principal, target.company_id()))),
+            Decision::Allowed => Ok(Permit::new(principal, target.company_id())),
             Decision::Hidden => Err(target.not_found().into()),
             Decision::Denied | Decision::Unauthenticated | Decision::Unspecified => {
                 Err(denied::<O>(caller, &answer).into())
@@ -84,12 +85,18 @@ impl Guard {
 
     /// Which of the targets the caller may do `O` to, for choosing what to show. A page costs one round trip.
     pub async fn filter<O: Op>(&self, caller: &Caller, targets: &[Target]) -> Result<Vec<bool>> {
+        self.filter_each(caller, &Vec::from_iter(targets.iter().map(|target| (O::OPERATION, target)))).await
+    }
+
+    /// The same, with an operation for each target.
+    pub async fn filter_each(&self, caller: &Caller, asked: &[(Operation, &Target)]) -> Result<Vec<bool>> {
         let mut allowed = Vec::new();
-        for batch in targets.chunks(LARGEST_BATCH) {
-            let (principal, answers) = self.ask(caller, batch.iter().map(question::<O>).collect(), true).await?;
+        for batch in asked.chunks(LARGEST_BATCH) {
+            let questions = batch.iter().map(|(operation, target)| question(*operation, target)).collect();
+            let (principal, answers) = self.ask(caller, questions, true).await?;
             // The targets may name only the readers of `Caller::names`.
             if principal.responsible_person != caller.principal().responsible_person
-                && batch.iter().any(Target::is_private)
+                && batch.iter().any(|(_, target)| target.is_private())
             {
                 return Err(Reason::Unavailable
                     .because("the agent's responsible person has just changed: repeat the call")
@@ -98,6 +105,17 @@ impl Guard {
             allowed.extend(answers.iter().map(|answer| answer.decision() == Decision::Allowed));
         }
         Ok(allowed)
+    }
+
+    /// Whether somebody who is not the caller could do this now. Whoever is gone could not.
+    pub async fn could(&self, who: Who, operation: Operation, target: &Target) -> Result<bool> {
+        let subject = Some(Subject { who: Some(who), company_id: target.company_id().to_string(), fresh: true });
+        let request = BatchAuthorizeRequest { subject, questions: vec![question(operation, target)], filtering: true };
+        match self.authority.authorize(request).await {
+            Ok(reply) => Ok(reply.answers.first().is_some_and(|answer| answer.decision() == Decision::Allowed)),
+            Err(Error::Refused(refusal)) if refusal.reason == Reason::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     async fn ask(
@@ -124,8 +142,8 @@ impl Guard {
     }
 }
 
-fn question<O: Op>(target: &Target) -> Question {
-    Question { operation: O::OPERATION.into(), resource: Some(target.resource()) }
+fn question(operation: Operation, target: &Target) -> Question {
+    Question { operation: operation.into(), resource: Some(target.resource()) }
 }
 
 fn rejected(rejection: Option<Rejection>) -> Refusal {

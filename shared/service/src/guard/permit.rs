@@ -29,6 +29,7 @@ pub mod op {
     operations!(ReadTask, ListTasks, PutTask, StartRun, ReportRun, StopRun, ReopenTask, ClaimContinuations);
     operations!(RetryTask, RecoverWorkspace, RetryExport, ConfirmOwnerStop, ReconstructWorkspace, RecordFileRepair);
     operations!(AbandonHold, AddAttachment, PutCompanySettings, CheckpointSandbox, ExportSnapshot, SetWorkspacePrivacy);
+    operations!(PostMessage, ResolveAction, DelegateAction, SetGate, PutConnection, PutConversation, WatchEvents);
     operations!(CreateWorkspace, ReadWorkspace, PrepareSandbox, ManageHold, FollowHolds, FetchAttachments);
 }
 
@@ -47,7 +48,7 @@ impl Actor {
         Self { company, id: "system".into(), run: None }
     }
 
-    pub(super) fn of(principal: &Principal, company: CompanyId) -> Self {
+    fn of(principal: &Principal, company: CompanyId) -> Self {
         Self { company, id: format!("{}:{}", principal.kind().name(), principal.id), run: run_of(principal) }
     }
 }
@@ -55,12 +56,18 @@ impl Actor {
 /// Proof that authority allowed operation `O` a moment ago.
 pub struct Permit<O> {
     actor: Actor,
+    principal: Principal,
     operation: PhantomData<fn() -> O>,
 }
 
 impl<O> Permit<O> {
-    pub(super) fn new(actor: Actor) -> Self {
-        Self { actor, operation: PhantomData }
+    pub(super) fn new(principal: Principal, company: CompanyId) -> Self {
+        Self { actor: Actor::of(&principal, company), principal, operation: PhantomData }
+    }
+
+    /// The caller, as the decision saw them.
+    pub fn principal(&self) -> &Principal {
+        &self.principal
     }
 
     /// The caller, within the company that the decision was about.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_api::Reason;
 use belay_api::authority::{
     AuthenticateRequest, AuthenticateResponse, BatchAuthorizeRequest, BatchAuthorizeResponse, WatchAccessRequest,
 };
@@ -54,8 +55,11 @@ impl Remote {
             let reply = tokio::time::timeout(PATIENCE, call).await;
             let reply = reply.unwrap_or_else(|_| Err(Status::unavailable("it does not answer")));
             reply.map(Response::into_inner).map_err(|status| {
-                outages.record();
-                Error::calling("authority", status)
+                let error = Error::calling("authority", status);
+                if !matches!(&error, Error::Refused(refusal) if refusal.reason == Reason::NotFound) {
+                    outages.record();
+                }
+                error
             })
         };
         tokio::spawn(asking.in_current_span()).await.map_err(anyhow::Error::from)?

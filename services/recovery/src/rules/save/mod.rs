@@ -19,7 +19,7 @@ use belay_api::workspace::Changes;
 use belay_service::{Goal, HoldOutcome, Proof, RunId, Time, stored_enum};
 use uuid::Uuid;
 
-use super::action::{self, ActionKind, Owner};
+use super::action::{self, ActionCause, Owner};
 use super::{Moment, TaskState};
 
 stored_enum! {
@@ -150,6 +150,11 @@ impl Save {
         }
     }
 
+    /// Whether, as far as recovery has heard, the stop of its sandbox or of a copier is unproven.
+    pub(super) fn lacks_proof(&self) -> bool {
+        self.proof.is_none() || self.failed_by(FailureKind::Unproven)
+    }
+
     /// When Belay tries again, if that is true.
     pub fn tries_again(&self) -> Option<Time> {
         match self.state {
@@ -228,6 +233,6 @@ pub(super) fn update_action(state: &mut TaskState, moment: &mut Moment, id: RunI
     if let Some(save @ Save { failure: Some(failure), .. }) =
         run.save.as_ref().filter(|save| save.state != SaveState::Complete)
     {
-        action::record(state, moment, &run, ActionKind::Save, save.owner(), &failure.text);
+        action::record(state, moment, Some(id), ActionCause::Save, save.owner(), &failure.text);
     }
 }

@@ -7,7 +7,7 @@ use super::{Failure, FailureKind, Save, SaveState, Settlement, rearm, update_act
 use crate::rules::action::{self, ActionOutcome};
 use crate::rules::ending::{self, Report};
 use crate::rules::run::{Ending, RunPhase};
-use crate::rules::{EventKind, Moment, TaskState, episode};
+use crate::rules::{EventKind, Moment, TaskState, episode, input};
 
 /// What the workspace service knows of a hold.
 #[derive(Clone, Debug)]
@@ -90,6 +90,14 @@ fn settled(state: &mut TaskState, moment: &mut Moment, news: &HoldNews, settleme
             };
             action::settle_save(state, moment, run, outcome);
         }
+    }
+    // No sandbox was filled, so no agent started, unless one says that it succeeded.
+    let succeeded = state
+        .run(run)
+        .and_then(|run| run.ended())
+        .is_some_and(|it| matches!(it.ending, Ending::Result | Ending::NoNextStep));
+    if is_first && settlement.outcome == HoldOutcome::Unused && !succeeded {
+        input::give_back(state, moment, run);
     }
     match settlement.outcome {
         _ if !is_first || loses_result => {}

@@ -28,7 +28,7 @@ pub fn tick(state: &mut TaskState, moment: &mut Moment) {
         let is_failing =
             |save: &&mut Save| save.goal == Goal::Save && save.failure.is_some() && save.tries_again().is_some();
         let Some(save) = run.save.as_mut().filter(is_failing) else { continue };
-        let give_up_at = state.give_up_after.map(|after| save.opened_at + after);
+        let give_up_at = state.around.company.give_up_after.map(|after| save.opened_at + after);
         match (&mut save.state, give_up_at) {
             (_, Some(at)) if at <= moment.now => {
                 fall_back(save, moment, run.id, "the company's give_up_after has passed")

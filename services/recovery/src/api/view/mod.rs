@@ -1,34 +1,51 @@
 //! A task's state as the API shows it. Every call shows it through here, so all views agree.
 
+mod action;
+mod input;
+
+use std::sync::Arc;
+
+use belay_api::authority::{Principal, PrincipalKind};
 use belay_api::recovery as wire;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::time::{duration, timestamp};
-use belay_service::{Goal, RunId};
+use belay_service::RunId;
 
+pub use self::input::{conversation, message};
+use super::access;
 use crate::Settings;
 use crate::rules::TaskState;
-use crate::rules::action::{Action, ActionKind, Owner};
-use crate::rules::continuation::{Cause, Continuation, ContinuationState, WaitReason};
+use crate::rules::continuation::{Continuation, WaitReason};
+use crate::rules::gate::Gate;
+use crate::rules::resolve::Asker;
 use crate::rules::run::ResultState;
-use crate::rules::save::{Save, SavePhase};
+use crate::rules::save::Save;
 use crate::rules::start::Start;
 
 pub struct View<'a> {
     state: &'a TaskState,
-    settings: &'a Settings,
+    settings: &'a Arc<Settings>,
+    /// Whose operations its actions list.
+    viewer: Option<Asker>,
 }
 
-fn text(id: Option<impl ToString>) -> String {
+pub fn text(id: Option<impl ToString>) -> String {
     id.map(|id| id.to_string()).unwrap_or_default()
 }
 
-fn number(value: Option<impl Into<i32>>) -> i32 {
+pub fn number(value: Option<impl Into<i32>>) -> i32 {
     value.map(Into::into).unwrap_or_default()
 }
 
 impl<'a> View<'a> {
-    pub fn new(state: &'a TaskState, settings: &'a Settings) -> Self {
-        Self { state, settings }
+    pub fn new(state: &'a TaskState, settings: &'a Arc<Settings>) -> Self {
+        Self { state, settings, viewer: None }
+    }
+
+    /// Lists on each action what a person or an agent could ask for. Authority has yet to say what they may.
+    pub fn for_caller(self, caller: &Principal) -> Self {
+        let acts = matches!(caller.kind(), PrincipalKind::Person | PrincipalKind::Agent | PrincipalKind::Run);
+        Self { viewer: acts.then(|| access::asker(caller)), ..self }
     }
 
     pub fn task(&self) -> wire::Task {
@@ -52,6 +69,15 @@ impl<'a> View<'a> {
                 parent_id: text(facts.parent.as_ref()),
                 private: facts.access.private,
                 grantees: facts.access.grantees.clone(),
+                project: text(facts.project.as_ref()),
+                provider_account: text(facts.provider_account.as_ref()),
+                blocker_ids: facts.blockers.clone(),
+                question_id: text(facts.pending.question.as_ref()),
+                approval_id: text(facts.pending.approval.as_ref()),
+                reviewer: text(facts.pending.reviewer.as_ref()),
+                assignee_person: text(facts.person.as_ref()),
+                monitor_time: facts.monitor_at.map(timestamp),
+                unsafe_to_repeat: facts.unsafe_to_repeat,
             }),
             stopped: task.stopped,
             starting_run_id: text(self.state.live_run().map(|run| run.id).filter(|id| Some(*id) != task.latest_run)),
@@ -59,10 +85,13 @@ impl<'a> View<'a> {
                 continuations_used: episode.used,
                 continuations_allowed: episode.allowed,
                 repairs_used: episode.repairs,
+                rate_limits: episode.rate_limits,
             }),
             latest_run: task.latest_run.and_then(|run| self.run(run)),
             continuation: self.state.open_continuation().map(|open| self.continuation(open)),
             actions: open_actions.map(|action| self.action(action)).collect(),
+            conversation: task.conversation.as_ref().map(conversation),
+            waiting_messages: crate::rules::input::waiting(self.state).count().try_into().unwrap_or(u32::MAX),
         }
     }
 
@@ -86,6 +115,7 @@ impl<'a> View<'a> {
             workspace_id: text(run.workspace),
             epoch: run.epoch.unwrap_or_default(),
             save: run.save.as_ref().map(|save| self.save(save)),
+            reported: ended.is_some_and(|ended| ended.reported),
         })
     }
 
@@ -135,7 +165,6 @@ impl<'a> View<'a> {
         attachment_ids.retain(|own| continuation.given.iter().all(|given| given.to_string() != *own));
         attachment_ids.extend(continuation.given.iter().map(ToString::to_string));
         let unapplied = ended.and_then(|ended| ended.result).filter(|(_, result)| *result == ResultState::HandedOver);
-        let is_repair = continuation.cause == Cause::Repair;
         wire::Continuation {
             id: continuation.id.to_string(),
             task_id: self.state.task.id.clone(),
@@ -148,98 +177,47 @@ impl<'a> View<'a> {
             attachment_ids,
             source_files: number(save.and_then(|save| save.settlement.as_ref()).map(|settlement| settlement.outcome)),
             unapplied_next_step: number(unapplied.map(|(next_step, _)| next_step)),
-            instruction: number(is_repair.then_some(wire::Instruction::NameNextStep)),
+            instruction: number(continuation.instruction),
+            messages: Vec::new(),
+            request_message_id: text(continuation.request),
         }
     }
 
     fn wait(&self, continuation: &Continuation) -> Option<wire::Wait> {
-        let ContinuationState::Waiting(reason) = continuation.state else { return None };
-        let line = match reason {
-            WaitReason::Workspace => self.state.line(self.state.task.facts.workspace),
-            WaitReason::Overlap => self.state.line(continuation.overlap),
-            WaitReason::Delay | WaitReason::Save => None,
-        };
-        let holder = line.and_then(|line| line.holder.as_ref());
-        let first = line.and_then(|line| line.first.as_ref());
-        Some(wire::Wait {
-            reason: reason.into(),
-            until_time: (reason == WaitReason::Delay).then(|| timestamp(continuation.not_before)),
-            ahead_task_id: text(holder.map(|holder| &holder.task).or(first.map(|first| &first.task))),
-            holder_run_id: text(holder.map(|holder| holder.run)),
-        })
-    }
-
-    pub fn action(&self, action: &Action) -> wire::Action {
-        let record = wire::Action {
-            id: action.id.to_string(),
-            task_id: self.state.task.id.clone(),
-            run_id: action.run.to_string(),
-            kind: action.kind.into(),
-            evidence: action.evidence.clone(),
-            owner: action.owner.into(),
-            return_agent_id: action.return_agent.clone(),
-            open_time: Some(timestamp(action.opened_at)),
-            outcome: number(action.outcome),
-            ..Default::default()
-        };
-        let save = self.state.run(action.run).and_then(|run| run.save.as_ref());
-        match save {
-            _ if action.outcome.is_some() => record,
-            Some(save) if action.kind == ActionKind::Save => self.save_action(save, record),
-            _ => self.episode_action(action, record),
+        let wait = continuation.wait()?;
+        let mut shown = wire::Wait { reason: wait.reason.into(), ..Default::default() };
+        match wait.reason {
+            WaitReason::Delay => shown.until_time = Some(timestamp(continuation.not_before)),
+            WaitReason::Workspace | WaitReason::Overlap => {
+                let workspace = if wait.reason == WaitReason::Overlap {
+                    continuation.overlap
+                } else {
+                    self.state.task.facts.workspace
+                };
+                let line = self.state.line(workspace);
+                shown.ahead_task_id = text(line.and_then(|line| line.ahead()));
+                shown.holder_run_id = text(line.and_then(|line| line.holder.as_ref()).map(|holder| holder.run));
+            }
+            WaitReason::Blocker => shown.ahead_task_id = text(wait.key.as_ref()),
+            WaitReason::Gate => {
+                shown.gate = self.state.around.gates.first().map(gate);
+                shown.until_time = shown.gate.as_ref().and_then(|gate| gate.until_time);
+            }
+            WaitReason::Save | WaitReason::Question | WaitReason::Approval | WaitReason::Review => {}
+            WaitReason::AgentLimit | WaitReason::CompanyLimit => {}
         }
+        Some(shown)
     }
+}
 
-    fn save_action(&self, save: &Save, record: wire::Action) -> wire::Action {
-        let next_step = match (save.state.phase(), save.goal) {
-            (SavePhase::Running, Goal::Save) => "Belay is saving the files.",
-            (SavePhase::Running, Goal::Fallback | Goal::Capture) => "Belay is attaching the run's changes.",
-            (SavePhase::Running | SavePhase::Scheduled, Goal::Release) => "Belay is closing the save.",
-            (SavePhase::Scheduled, Goal::Save) => "Belay tries again.",
-            (SavePhase::Scheduled, Goal::Fallback | Goal::Capture) => "Belay attaches the run's changes.",
-            (SavePhase::AwaitingEvidence, Goal::Save) => "Belay tries again, and sooner if the stop is proven.",
-            (SavePhase::AwaitingEvidence, _) => {
-                "The hold stays until the copier is proven stopped: stop it, or call ConfirmOwnerStop."
-            }
-            (SavePhase::Exhausted, _) if save.rearms < self.rearms_allowed() => {
-                "Belay tries again with a re-arm. RetryTask tries now."
-            }
-            (SavePhase::Exhausted, _) => "Belay attaches the run's changes and frees the hold.",
-            (SavePhase::Owed, _) => {
-                "The hold is free and the sandbox is kept. RetryTask captures it again; RecordFileRepair closes this."
-            }
-            (SavePhase::Lost, _) => "ReconstructWorkspace acknowledges the loss, and lets the task go on.",
-            (SavePhase::Complete, _) => "",
-        };
-        wire::Action {
-            attempts_used: save.attempts,
-            attempts_allowed: self.settings.save_attempts.get(),
-            rearms_used: save.rearms,
-            rearms_allowed: self.rearms_allowed(),
-            due_time: save.tries_again().map(timestamp),
-            next_step: next_step.into(),
-            ..record
-        }
-    }
-
-    fn episode_action(&self, action: &Action, record: wire::Action) -> wire::Action {
-        let (attempts_used, attempts_allowed) = match (self.state.task.episode, action.kind) {
-            (Some(episode), ActionKind::FailedRun) => (episode.used, episode.allowed),
-            (Some(episode), ActionKind::NoNextStep) => (episode.repairs, self.settings.repairs.into()),
-            _ => (0, 0),
-        };
-        let continuation = self.state.open_continuation();
-        let next_step = match (action.owner, continuation) {
-            (Owner::Board, _) if action.kind == ActionKind::UnknownOutcome => {
-                "A person finds out what the run did, and then calls ReopenTask. RetryTask does not replay it."
-            }
-            (Owner::Board, _) => "A person decides: RetryTask runs it once more, and ReopenTask gives it a new budget.",
-            (Owner::System, Some(open)) if open.is_offered() => "The platform starts the continuation.",
-            (Owner::System, Some(_)) => "Belay offers the continuation when its wait is over.",
-            (Owner::System, None) => "The continuation has started.",
-        };
-        let due_time = continuation.and_then(|open| self.wait(open)?.until_time);
-        wire::Action { attempts_used, attempts_allowed, due_time, next_step: next_step.into(), ..record }
+pub fn gate(gate: &Gate) -> wire::Gate {
+    wire::Gate {
+        scope: gate.scope.into(),
+        key: gate.key.clone(),
+        kind: gate.kind.into(),
+        reason: gate.reason.clone(),
+        until_time: gate.until.map(timestamp),
+        person: text(gate.person.as_ref()),
     }
 }
 

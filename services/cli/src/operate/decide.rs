@@ -1,0 +1,77 @@
+//! `belay stop` and `belay resolve`.
+
+use anyhow::{anyhow, bail};
+use belay_api::Reason;
+use belay_api::recovery::*;
+use belay_client::request_id;
+
+use super::args::{About, ResolveArguments};
+use super::repair::answer;
+use super::{get_task, with_advice};
+use crate::output::{self, quoted, show, words};
+use crate::run::narrate;
+use crate::session::{Session, reason};
+
+pub async fn stop(session: &Session, About { task, json }: About, reason: String) -> anyhow::Result<()> {
+    let name = quoted(&task);
+    let request = StopRunRequest { request_id: request_id(), task_id: task, run_id: String::new(), reason };
+    let reply = session.call(request, async |request| session.as_person().stop_run(request).await).await?;
+    if json {
+        output::show_json(&output::json(&reply)?);
+        return Ok(());
+    }
+    let task = reply.task.unwrap_or_default();
+    if task.stopped {
+        show!("Task {name} is stopped. `belay retry {name}` or `belay say {name} TEXT` lets it run again.");
+    } else {
+        show!("Task {name} is closed, so nothing follows.");
+    }
+    if task.latest_run.is_some_and(|run| !narrate::is_settled(&run)) {
+        show!("Its run's files are being saved: see `belay status {name}`.");
+    }
+    Ok(())
+}
+
+pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::Result<()> {
+    let (outcome, status) = arguments.resolution();
+    let task = get_task(session, &arguments.about.task).await?;
+    let action_id = arguments.action.map_or_else(|| choose(&task), Ok)?;
+    let kind = task.actions.iter().find(|action| action.id == action_id).map(Action::kind);
+    let request = ResolveActionRequest {
+        request_id: request_id(),
+        task_id: task.id.clone(),
+        action_id,
+        outcome: outcome.into(),
+        status: status.into(),
+        note: arguments.note.unwrap_or_default(),
+    };
+    let reply = session.call(request, async |request| session.repairs().resolve_action(request).await).await;
+    let name = quoted(&task.id);
+    let reply = reply.map_err(|error| match (reason(&error), kind) {
+        (Some(Reason::WrongCause), Some(ActionKind::UnknownOutcome)) => {
+            anyhow!("{error:#}; `belay run --task {name} -- COMMAND` starts it anew")
+        }
+        (Some(Reason::NotFound), _) => anyhow!("{error:#}; see `belay status {name}`"),
+        _ => with_advice(error, &task.id),
+    })?;
+    let said = format!(
+        "The action is settled as {}, and task {name} is {}.",
+        words(outcome.as_str_name(), "ACTION_OUTCOME_"),
+        words(status.as_str_name(), "TASK_STATUS_")
+    );
+    answer(reply, arguments.about.json, &said, |reply| reply.task)
+}
+
+/// A save's action is chosen only when there is no other, so that the server says why it cannot be resolved.
+fn choose(task: &Task) -> anyhow::Result<String> {
+    let name = quoted(&task.id);
+    let others: Vec<_> = task.actions.iter().filter(|action| action.kind() != ActionKind::Save).collect();
+    match (&others[..], task.actions.first()) {
+        (&[only], _) | (&[], Some(only)) => Ok(only.id.clone()),
+        ([], None) => bail!("task {name} has no open action: see `belay why {name}`"),
+        _ => {
+            let choices: Vec<_> = others.iter().map(|action| format!("--action {}", action.id)).collect();
+            bail!("task {name} has {} open actions: choose with {}", others.len(), choices.join(" or "))
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! `InputService`: saved input, and the channels that bring it from outside.
+
+use belay_api::recovery::input_service_server::InputService;
+use belay_api::recovery::*;
+use belay_api::{Reason, Refusal};
+use belay_service::database::until_no_race;
+use belay_service::guard::{Caller, op};
+use belay_service::input::{self, Page};
+use belay_service::receipt::Receipt;
+use belay_service::{Result, handlers};
+
+use super::Api;
+use super::access::asker;
+use super::view::{self, View};
+use crate::rules::channel::{self, Source};
+use crate::rules::input::{self as saved, AuthorKind, Post};
+use crate::store::Load;
+
+const MESSAGE_BYTES: usize = 256 * 1024;
+const MOST_ALLOWED: usize = 1_000;
+
+handlers! {
+    impl InputService for Api {
+        fn post_message(PostMessageRequest) -> PostMessageResponse;
+        fn list_messages(ListMessagesRequest) -> ListMessagesResponse;
+        fn put_connection(PutConnectionRequest) -> PutConnectionResponse;
+        fn put_conversation(PutConversationRequest) -> PutConversationResponse;
+    }
+}
+
+impl Api {
+    async fn post_message(&self, caller: Caller, request: PostMessageRequest) -> Result<PostMessageResponse> {
+        let permit = self.permit_task::<op::PostMessage>(&caller, &request.task_id).await?;
+        let (store, actor, asker) = (self.store.open(&permit), permit.actor(), asker(permit.principal()));
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        if !(1..=MESSAGE_BYTES).contains(&request.text.len()) {
+            return Err(input::invalid("text", format!("have 1 to {MESSAGE_BYTES} bytes")).into());
+        }
+        if request.origin.is_some() != (asker.author.kind == AuthorKind::Outside) {
+            return Err(Reason::PermissionDenied
+                .because("a connector posts only with an origin, and nobody else may")
+                .into());
+        }
+        let post = Post {
+            from_own_run: asker.in_run && permit.principal().task_ids.contains(&request.task_id),
+            author: asker.author,
+            source: request.origin.as_ref().map(source).transpose()?,
+            text: input::without_nul(&request.text),
+        };
+        let posting = store.command(
+            &actor,
+            Load::task(&request.task_id),
+            &receipt,
+            |state, moment| saved::post(state, moment, &post),
+            |state, id| {
+                let message = state.input.iter().find(|message| message.id == id);
+                let message = message.map(|message| View::new(state, &store.settings).message(message));
+                PostMessageResponse { message: message.map(|message| Message { text: String::new(), ..message }) }
+            },
+        );
+        posting.await
+    }
+
+    async fn list_messages(&self, caller: Caller, request: ListMessagesRequest) -> Result<ListMessagesResponse> {
+        let store = self.store.open(&self.permit_task::<op::ReadTask>(&caller, &request.task_id).await?);
+        let page = Page::new(request.page_size, &request.page_token)?;
+        let (state, messages, next_page_token) =
+            store.list_messages(caller.company()?, &request.task_id, &page).await?;
+        let view = View::new(&state, &store.settings);
+        Ok(ListMessagesResponse {
+            messages: messages.iter().map(|message| view.message(message)).collect(),
+            next_page_token,
+        })
+    }
+
+    async fn put_connection(&self, caller: Caller, request: PutConnectionRequest) -> Result<PutConnectionResponse> {
+        let permit = self.permit_company::<op::PutConnection>(&caller).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor());
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let asked = request.connection.unwrap_or_default();
+        i64::try_from(asked.revision).map_err(|_| input::invalid("connection.revision", "fit 63 bits"))?;
+        let connection = channel::Connection {
+            id: input::id("connection.id", &asked.id)?,
+            app: input::id("connection.app", &asked.app)?,
+            revision: asked.revision,
+            active: asked.active,
+            senders: input::ids_up_to(MOST_ALLOWED, "connection.allowed_senders", &asked.allowed_senders)?,
+            repositories: input::ids_up_to(
+                MOST_ALLOWED,
+                "connection.allowed_repositories",
+                &asked.allowed_repositories,
+            )?,
+        };
+        let stored = Connection {
+            allowed_senders: connection.senders.clone(),
+            allowed_repositories: connection.repositories.clone(),
+            ..asked
+        };
+        let reply = PutConnectionResponse { connection: Some(stored) };
+        until_no_race(|| store.put_connection((&actor, &receipt), &connection, reply.clone())).await
+    }
+
+    async fn put_conversation(
+        &self,
+        caller: Caller,
+        request: PutConversationRequest,
+    ) -> Result<PutConversationResponse> {
+        let permit = self.permit_task::<op::PutConversation>(&caller, &request.task_id).await?;
+        let (store, actor) = (self.store.open(&permit), permit.actor());
+        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let conversation = request.conversation.as_ref().map(conversation).transpose()?;
+        let put = store.command(
+            &actor,
+            Load::task(&request.task_id),
+            &receipt,
+            |state, moment| {
+                channel::put_conversation(state, moment, conversation.clone());
+                Ok(())
+            },
+            |state, ()| PutConversationResponse {
+                conversation: state.task.conversation.as_ref().map(view::conversation),
+            },
+        );
+        put.await
+    }
+}
+
+fn source(origin: &Origin) -> Result<Source, Refusal> {
+    Ok(Source {
+        conversation: input::id("origin.conversation_id", &origin.conversation_id)?,
+        sender: input::id("origin.sender", &origin.sender)?,
+        repository: input::optional_id("origin.repository", &origin.repository)?,
+    })
+}
+
+fn conversation(asked: &Conversation) -> Result<channel::Conversation, Refusal> {
+    let connection = input::optional_id("conversation.connection_id", &asked.connection_id)?;
+    let owner = input::optional_id("conversation.owner", &asked.owner)?;
+    if connection.is_none() && owner.is_none() {
+        return Err(input::invalid("conversation", "have a connection, or an owner if it is a direct chat"));
+    }
+    Ok(channel::Conversation { id: input::id("conversation.id", &asked.id)?, connection, owner })
+}

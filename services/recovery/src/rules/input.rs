@@ -1,0 +1,178 @@
+//! Saved input. A message is stored at once, and reaches exactly one run: the next that really starts.
+
+use belay_api::recovery as wire;
+use belay_api::{Reason, Refusal};
+use belay_service::{RunId, Time, belay_id, stored_enum};
+
+use super::channel::{self, Origin, Source};
+use super::{EventKind, Moment, TaskState, stop};
+
+belay_id!(MessageId);
+
+/// The most that one run is given, so that `StartRun`'s reply fits a gRPC message.
+pub const RUN_BYTES: u64 = 3 << 20;
+const MOST_WAITING: usize = 1_000;
+/// What only a person may use of those two, so that nobody can shut a person out.
+const PERSONS_SHARE: (u64, usize) = (1 << 20, 100);
+
+stored_enum! {
+    AuthorKind: wire::AuthorKind { Person, Agent, Platform, Outside }
+}
+
+/// Who wrote a message or asked for a run, as their token showed them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Author {
+    pub kind: AuthorKind,
+    /// A person's id. The others are known by name.
+    pub id: Option<uuid::Uuid>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub id: MessageId,
+    pub number: u64,
+    pub author: Author,
+    /// The task's agent when it was posted.
+    pub agent: Option<String>,
+    /// Whether it asks for a run. An agent's note to its own task does not.
+    pub prompts: bool,
+    pub origin: Option<Origin>,
+    pub posted_at: Time,
+    pub bytes: u64,
+    /// No rule reads it, so it is loaded only to be shown.
+    pub text: Option<String>,
+    pub state: MessageState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MessageState {
+    Waiting,
+    Delivered(RunId),
+    Refused,
+}
+
+/// Why no run would get a message that waits.
+pub enum Held {
+    Reassigned,
+    Channel(Refusal),
+}
+
+impl Message {
+    pub fn is_by_agent(&self) -> bool {
+        self.author.kind == AuthorKind::Agent
+    }
+
+    pub fn held(&self, state: &TaskState) -> Option<Held> {
+        if self.agent.is_some() && self.agent != state.task.facts.agent {
+            return Some(Held::Reassigned);
+        }
+        channel::check_authorized(state, self.origin.as_ref()?).err().map(Held::Channel)
+    }
+}
+
+pub fn waiting(state: &TaskState) -> impl Iterator<Item = &Message> {
+    state.input.iter().filter(|message| message.state == MessageState::Waiting)
+}
+
+/// What asks for a run and would be given to it.
+pub(super) fn prompting(state: &TaskState) -> impl Iterator<Item = &Message> {
+    waiting(state).filter(|message| message.prompts && message.held(state).is_none())
+}
+
+pub struct Post {
+    pub author: Author,
+    /// Whether the caller's token is of one of this task's runs.
+    pub from_own_run: bool,
+    pub source: Option<Source>,
+    pub text: String,
+}
+
+pub fn post(state: &mut TaskState, moment: &mut Moment, post: &Post) -> Result<MessageId, Refusal> {
+    let origin = post.source.as_ref().map(|source| channel::take_in(state, source)).transpose()?;
+    let (author, bytes) = (&post.author, post.text.len() as u64);
+    check_room(state, author, bytes)?;
+    let agent = state.task.facts.agent.clone();
+    let is_own = author.kind == AuthorKind::Agent && (post.from_own_run || agent.as_ref() == Some(&author.name));
+    let id = moment.new_id();
+    state.task.messages += 1;
+    state.input.push(Message {
+        id,
+        number: state.task.messages,
+        author: author.clone(),
+        agent,
+        prompts: !is_own,
+        origin,
+        posted_at: moment.now,
+        bytes,
+        text: Some(post.text.clone()),
+        state: MessageState::Waiting,
+    });
+    moment.record(EventKind::MessagePosted, None, id.to_string());
+    if author.kind == AuthorKind::Person && !state.task.facts.status.is_closed() {
+        stop::instruct(state, moment);
+    }
+    Ok(id)
+}
+
+/// What is held may never go, so it takes none of a person's room.
+fn check_room(state: &TaskState, author: &Author, bytes: u64) -> Result<(), Refusal> {
+    let is_person = author.kind == AuthorKind::Person;
+    let (kept_bytes, kept) = if is_person { (0, 0) } else { PERSONS_SHARE };
+    let counted: Vec<_> = waiting(state).filter(|message| !is_person || message.held(state).is_none()).collect();
+    let total = counted.iter().map(|message| message.bytes).sum::<u64>() + bytes;
+    if counted.len() >= MOST_WAITING - kept || total > RUN_BYTES - kept_bytes {
+        let count = counted.len();
+        return Err(Reason::InputFull
+            .because(format!("{count} messages wait, and leave no room: post again once a run has taken them")));
+    }
+    Ok(())
+}
+
+/// Gives a run that has just been confirmed all that waits for it.
+pub(super) fn deliver(state: &mut TaskState, moment: &mut Moment, run: RunId) {
+    let mut room = RUN_BYTES;
+    let ready = waiting(state).filter(|message| message.held(state).is_none());
+    let given: Vec<_> =
+        ready.take_while(|it| room.checked_sub(it.bytes).map(|left| room = left).is_some()).map(|it| it.id).collect();
+    for message in state.input.iter_mut().filter(|message| given.contains(&message.id)) {
+        message.state = MessageState::Delivered(run);
+        if message.prompts {
+            state.task.request = message.origin.as_ref().map(|_| message.id);
+        }
+    }
+    if !given.is_empty() {
+        moment.record(EventKind::MessagesDelivered, run, given.len().to_string());
+    }
+}
+
+/// For a run whose agent provably never started.
+pub(super) fn give_back(state: &mut TaskState, moment: &mut Moment, run: RunId) {
+    let given = state.input.iter_mut().filter(|message| message.state == MessageState::Delivered(run));
+    if let count @ 1.. = move_all(given, MessageState::Waiting) {
+        moment.record(EventKind::MessagesGivenBack, run, count.to_string());
+    }
+}
+
+/// Ends the wait of messages whose authors may no longer post them.
+pub(super) fn refuse(state: &mut TaskState, moment: &mut Moment, authors: &[Author]) {
+    let theirs = state.input.iter_mut().filter(|it| it.state == MessageState::Waiting && authors.contains(&it.author));
+    if let count @ 1.. = move_all(theirs, MessageState::Refused) {
+        moment.record(EventKind::MessagesRefused, None, count.to_string());
+    }
+}
+
+/// A person's Retry makes what was written for another agent the present one's.
+pub(super) fn adopt(state: &mut TaskState) {
+    let waiting = state.input.iter_mut().filter(|message| message.state == MessageState::Waiting);
+    waiting
+        .filter(|message| message.agent.is_some())
+        .for_each(|message| message.agent.clone_from(&state.task.facts.agent));
+}
+
+fn move_all<'a>(messages: impl Iterator<Item = &'a mut Message>, to: MessageState) -> usize {
+    messages.fold(0, |count, message| {
+        message.state = to;
+        count + 1
+    })
+}

@@ -1,0 +1,117 @@
+//! Reading tasks to show them. Each read is of one snapshot, and takes no lock.
+
+use belay_api::Refusal;
+use belay_service::input::Page;
+use belay_service::{CompanyId, Result, RunId};
+use prost::Message;
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::companies::Summary;
+use super::{Load, Store, actions, load_parts, messages, surroundings, tasks};
+use crate::rules::action::Action;
+use crate::rules::{TaskState, input};
+
+/// How many tasks of a page are in memory at once.
+const CHUNK: usize = 128;
+
+/// For which tasks the surroundings are read.
+#[derive(Clone, Copy, PartialEq)]
+enum Around {
+    /// Those whose view depends on them: the ones that wait, or have an action.
+    Some,
+    All,
+}
+
+impl Store {
+    pub async fn read(&self, company: CompanyId, load: Load<'_>) -> Result<TaskState> {
+        let mut snapshot = self.snapshot().await?;
+        let state = read_states(&mut snapshot, company, &[load.task.into()], load.run, Around::Some).await?.pop();
+        snapshot.commit().await?;
+        Ok(state.ok_or_else(|| Refusal::not_found("task", load.task))?)
+    }
+
+    /// Tasks with all that decides who moves them next, in the order of `ids`.
+    pub async fn examine(&self, company: CompanyId, ids: &[String]) -> Result<Vec<TaskState>> {
+        let mut snapshot = self.snapshot().await?;
+        let states = read_states(&mut snapshot, company, ids, None, Around::All).await?;
+        snapshot.commit().await?;
+        Ok(states)
+    }
+
+    /// A page of tasks, newest first.
+    pub async fn list_tasks<T: Message>(
+        &self,
+        company: CompanyId,
+        page: &Page<Uuid>,
+        show: impl Fn(&TaskState) -> T,
+    ) -> Result<(Vec<T>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let ((rows, next), mut shown) = (tasks::page(&mut snapshot, company, page).await?, Vec::new());
+        for chunk in rows.chunks(CHUNK) {
+            let (ids, positions): (Vec<_>, Vec<_>) = chunk.iter().cloned().unzip();
+            let states = read_states(&mut snapshot, company, &ids, None, Around::Some).await?;
+            shown.extend(positions.into_iter().zip(states.iter().map(&show)));
+        }
+        snapshot.commit().await?;
+        let sooner = page.finish_within(&mut shown, |(position, _)| *position, |(_, task)| task.encoded_len());
+        Ok((shown.into_iter().map(|(_, task)| task).collect(), if sooner.is_empty() { next } else { sooner }))
+    }
+
+    /// A page of actions, each shown against its task's state.
+    pub async fn list_actions<T>(
+        &self,
+        company: CompanyId,
+        filter: (Option<&str>, bool),
+        page: &Page<Uuid>,
+        show: impl Fn(&TaskState, &Action) -> T,
+    ) -> Result<(Vec<T>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let ((actions, next), mut shown) = (actions::page(&mut snapshot, company, filter, page).await?, Vec::new());
+        for chunk in actions.chunks(CHUNK) {
+            let ids: Vec<_> = chunk.iter().map(|(task, _)| task.clone()).collect();
+            let states = read_states(&mut snapshot, company, &ids, None, Around::Some).await?;
+            let state = |task: &str| states.iter().find(|state| state.task.id == task);
+            shown.extend(chunk.iter().filter_map(|(task, action)| Some(show(state(task)?, action))));
+        }
+        snapshot.commit().await?;
+        Ok((shown, next))
+    }
+
+    /// A page of a task's messages, and the task as it was then.
+    pub async fn list_messages(
+        &self,
+        company: CompanyId,
+        task: &str,
+        page: &Page<i64>,
+    ) -> Result<(TaskState, Vec<input::Message>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let state = read_states(&mut snapshot, company, &[task.into()], None, Around::All).await?.pop();
+        let (messages, next) = messages::page(&mut snapshot, company, task, page).await?;
+        snapshot.commit().await?;
+        Ok((state.ok_or_else(|| Refusal::not_found("task", task))?, messages, next))
+    }
+}
+
+async fn read_states(
+    snapshot: &mut PgConnection,
+    company: CompanyId,
+    ids: &[String],
+    run: Option<RunId>,
+    around: Around,
+) -> Result<Vec<TaskState>> {
+    let mut states: Vec<_> = tasks::read(snapshot, company, ids).await?.into_iter().map(TaskState::new).collect();
+    load_parts(snapshot, company, &mut states, (run, None)).await?;
+    let is_wanted = |state: &TaskState| {
+        around == Around::All
+            || !state.actions.is_empty()
+            || state.open_continuation().is_some_and(|open| !open.is_offered())
+    };
+    if states.iter().any(is_wanted) {
+        let summary = Summary::read(snapshot, company).await?;
+        for state in states.iter_mut().filter(|state| is_wanted(state)) {
+            state.around = surroundings::read(snapshot, company, state, &summary).await?;
+        }
+    }
+    Ok(states)
+}
