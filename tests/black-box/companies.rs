@@ -167,12 +167,13 @@ async fn lists_and_receipts_are_each_companys_own() {
     assert_eq!(acme.platform.call("Authenticate", bearer.clone()).await["principal"]["name"], "agent");
     assert_eq!(globex.platform.call("Authenticate", bearer).await["principal"], Value::Null);
 
+    let agent_reads = async |it: &Company| it.owner.with(it.made("token")).try_call("ListTasks", json!({})).await;
+    let read_before = agent_reads(&acme).await.unwrap();
     globex.owner.call("StopRun", json!({"task_id": "t"})).await;
     globex.owner.call("RemovePrincipal", json!({"name": "agent"})).await;
     globex.owner.call("PutMember", json!({"name": "ada", "role": "ROLE_VIEWER"})).await;
-    let agent_reads = async |it: &Company| it.owner.with(it.made("token")).try_call("ListTasks", json!({})).await;
     assert_eq!(refused(agent_reads(&globex).await), Reason::Unauthenticated);
-    assert_eq!(agent_reads(&acme).await.unwrap()["tasks"], alone["tasks"]);
+    assert_eq!(agent_reads(&acme).await.unwrap(), read_before);
     assert_eq!(acme.lists().await, alone);
 }
 

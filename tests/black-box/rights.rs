@@ -102,7 +102,8 @@ async fn no_agent_retries_or_repairs_even_its_own_task_for_an_owner() {
         for repair in [Recover, RetryExport, ConfirmStop, Reconstruct, RecordFiles, Abandon] {
             assert_eq!(refused(stage.ask_as(&agent, repair, &case.ask).await), Reason::PermissionDenied, "{repair:?}");
         }
-        assert_eq!(agent.get("t").await, before);
+        assert!(agent.get("t").await.actions[0].operations.is_empty(), "it is offered none of them either");
+        assert_eq!(stage.owner.get("t").await, before);
     }
 }
 
