@@ -144,7 +144,12 @@ async fn show_owners(session: &Session, target: &RepairTarget, json: bool) -> an
     Ok(())
 }
 
-pub(super) fn answer<R: Message + Name>(reply: R, json: bool, said: &str, task: fn(R) -> Option<Task>) -> anyhow::Result<()> {
+pub(super) fn answer<R: Message + Name>(
+    reply: R,
+    json: bool,
+    said: &str,
+    task: fn(R) -> Option<Task>,
+) -> anyhow::Result<()> {
     if json {
         output::show_json(&output::json(&reply)?);
     } else {

@@ -123,7 +123,10 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         lines.extend(help(task, action).into_iter().map(|command| ("help", command)));
     }
     if task.waiting_messages > 0 {
-        lines.push(("messages", format!("{} waiting: see `belay messages {}`", task.waiting_messages, quoted(&task.id))));
+        lines.push((
+            "messages",
+            format!("{} waiting: see `belay messages {}`", task.waiting_messages, quoted(&task.id)),
+        ));
     }
     if let Some(continuation) = &task.continuation {
         let offered =

@@ -51,12 +51,7 @@ impl Platform {
     }
 
     /// Makes the sandbox ready for the command.
-    async fn prepare(
-        &self,
-        started: &Started,
-        run: &Run,
-        container: &mut Container,
-    ) -> anyhow::Result<Setting> {
+    async fn prepare(&self, started: &Started, run: &Run, container: &mut Container) -> anyhow::Result<Setting> {
         let token = Token::new(&started.hold_token)?;
         let workspace = || self.session.workspace(Some(&token));
         let incarnation = Some(wire(container.incarnation()));

@@ -35,12 +35,7 @@ fn shell(script: &OsStr) -> Vec<OsString> {
 }
 
 impl Platform {
-    pub(super) async fn execute(
-        &self,
-        started: &Started,
-        container: &mut Container,
-        setting: &Setting,
-    ) -> Outcome {
+    pub(super) async fn execute(&self, started: &Started, container: &mut Container, setting: &Setting) -> Outcome {
         let arguments = &self.arguments;
         let continues =
             started.continuation.as_ref().is_some_and(|continuation| !continuation.source_run_id.is_empty());

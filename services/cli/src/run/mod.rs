@@ -107,7 +107,10 @@ impl Platform {
                 !task.starting_run_id.is_empty() || task.latest_run.as_ref().is_some_and(|latest| latest.id != run.id);
             // A message that came during the run keeps its task open.
             let has_input = task.continuation.as_ref().is_some_and(|next| next.cause() == Cause::Message);
-            if is_done(&run) && !has_input || run.ending() == Ending::Stopped || !(moved_on || task.continuation.is_some()) {
+            if is_done(&run) && !has_input
+                || run.ending() == Ending::Stopped
+                || !(moved_on || task.continuation.is_some())
+            {
                 return Ok(self.outcome(&run, &task));
             }
         }

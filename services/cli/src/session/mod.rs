@@ -7,8 +7,8 @@ mod variables;
 use belay_api::authority::ListCompaniesRequest;
 use belay_api::{Reason, Refusal};
 use belay_client::{
-    Address, AuthorityClient, Connection, DiagnosisClient, EventClient, GateClient, InputClient, PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient,
-    WorkspaceClient,
+    Address, AuthorityClient, Connection, DiagnosisClient, EventClient, GateClient, InputClient, PrincipalClient,
+    RecoveryClient, RepairClient, Token, TokenClient, WorkspaceClient,
 };
 use belay_service::CompanyId;
 
