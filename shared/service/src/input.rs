@@ -95,7 +95,7 @@ pub fn time(field: &str, value: prost_types::Timestamp) -> Result<Time, Refusal>
 }
 
 pub fn duration(field: &str, value: prost_types::Duration, longest: Duration) -> Result<Duration, Refusal> {
-    let duration = Duration::try_from(value).ok().filter(|duration| *duration <= longest);
+    let duration = belay_api::time::from_duration(value).filter(|duration| *duration <= longest);
     duration.ok_or_else(|| invalid(field, format!("be between zero and {} seconds", longest.as_secs())))
 }
 

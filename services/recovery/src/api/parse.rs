@@ -5,6 +5,7 @@ use std::time::Duration;
 use belay_api::Refusal;
 use belay_api::recovery::finish_run_request;
 use belay_api::recovery::{FinishRunRequest, PutTaskRequest, TaskFacts, TaskStatus};
+use belay_api::time::from_duration;
 use belay_service::input;
 use belay_service::setting::LONGEST;
 
@@ -111,7 +112,7 @@ pub fn report(request: &FinishRunRequest, by_run_token: bool) -> Result<Report, 
             Ok(report.with_details(Details { subject: name(&result.subject), monitor_at }))
         }
         Some(finish_run_request::Report::Failure(failure)) => {
-            let retry_after = failure.retry_after.map(|after| Duration::try_from(after).unwrap_or_default());
+            let retry_after = failure.retry_after.map(|after| from_duration(after).unwrap_or_default());
             let retry_after = retry_after.map(|after| after.min(LONGEST_RETRY_AFTER));
             let report =
                 Report::failure(Ending::from_wire(failure.ending), input::cut_to_fit(&failure.text), retry_after);

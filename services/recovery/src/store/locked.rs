@@ -8,10 +8,12 @@ use belay_service::{Result, wake};
 use sqlx::{PgConnection, PgTransaction};
 
 use super::{
-    Load, actions, agenda, blockers, continuations, events, gates, load_parts, messages, run_tokens, runs,
+    Access, Load, actions, agenda, blockers, continuations, events, gates, load_parts, messages, run_tokens, runs,
     surroundings, tasks, topic, tree,
 };
 use crate::Settings;
+use crate::rules::continuation::WaitReason;
+use crate::rules::gate::{Gate, Scope};
 use crate::rules::{self, Event, EventKind, Moment, TaskState, due, line};
 
 pub struct Locked {
@@ -67,9 +69,10 @@ impl Locked {
             run_tokens::spend(&mut self.transaction, company, run, &self.state.task.id).await?;
         }
         self.check_references().await?;
+        let is_outdated = self.has_left_its_gate().await?;
         self.write_state().await?;
         let mut topics = self.topics();
-        if self.write_agenda().await? {
+        if self.write_agenda(is_outdated).await? {
             topics.push(topic::WORKER.into());
         }
         if self.write_events().await? {
@@ -88,6 +91,17 @@ impl Locked {
             blockers::check_exist(&mut self.transaction, company, &task.facts.blockers).await?;
         }
         Ok(())
+    }
+
+    /// Whether an ancestor has moved from under the gate that the task waits on, since that was read. A later move
+    /// waits for this commit, and so finds the wait.
+    async fn has_left_its_gate(&mut self) -> Result<bool> {
+        let (state, company) = (&self.state, self.actor.company);
+        let waits = state.open_continuation().is_some_and(|open| open.wait_reason() == Some(WaitReason::Gate));
+        let is_above = |gate: &&Gate| gate.scope == Scope::Subtree && gate.key != state.task.id;
+        let Some(gate) = state.around.gates.first().filter(|gate| waits && is_above(gate)) else { return Ok(false) };
+        tree::hold_still(&mut self.transaction, company).await?;
+        Ok(!gates::covering(&mut self.transaction, company, &state.task, Access::Read).await?.contains(gate))
     }
 
     /// Rows go in the order of the vectors, oldest first, so one leaves a unique index before the next enters it.
@@ -117,12 +131,14 @@ impl Locked {
     }
 
     /// Stores the task's deadlines and wakes those who waited for it. Says whether the worker has new work.
-    async fn write_agenda(&mut self) -> Result<bool> {
+    async fn write_agenda(&mut self, look_again: bool) -> Result<bool> {
         let (before, state, company, now) = (&self.before, &self.state, self.actor.company, self.moment.now);
         let (transaction, task) = (&mut self.transaction, &state.task);
         let deadlines = due::deadlines(state, &self.moment.settings);
         agenda::write(transaction, company, &task.id, &deadlines).await?;
-        let mut woken = agenda::wake(transaction, company, &line::wakes(before, state), now).await?;
+        let mut wakes = line::wakes(before, state);
+        wakes.tasks.extend(look_again.then(|| task.id.clone()));
+        let mut woken = agenda::wake(transaction, company, &wakes, now).await?;
         let existed = before.task.version > 0;
         if existed && task.facts.status.is_closed() && !before.task.facts.status.is_closed() {
             woken |= blockers::release(transaction, company, &task.id, now).await?;

@@ -33,8 +33,11 @@ pub(super) async fn lock(
     }
     let shares = shares(state).chain(known.slots.keys().cloned()).collect();
     let mut summary = Summary::read(transaction, company).await?;
-    if summary.max_runs.is_some() || summary.has_agent_limits {
+    // The limits may have changed before their lock was had, and the company's own needs it whole.
+    let mut locked_whole = None;
+    while (summary.max_runs.is_some() || summary.has_agent_limits) && locked_whole < Some(summary.max_runs.is_some()) {
         lock_limits(transaction, company, &summary, &shares).await?;
+        locked_whole = Some(summary.max_runs.is_some());
         summary = Summary::read(transaction, company).await?;
     }
     gather(transaction, company, state, (&summary, workspaces, shares), Access::Lock).await

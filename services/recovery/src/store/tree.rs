@@ -9,9 +9,18 @@ use crate::rules::due::Lane;
 
 pub const DEEPEST: i32 = 64;
 
+fn lock_name(company: CompanyId) -> String {
+    format!("tree {company}")
+}
+
+/// Keeps every task under its parent until the transaction ends.
+pub async fn hold_still(transaction: &mut PgConnection, company: CompanyId) -> Result<()> {
+    database::share(transaction, &lock_name(company)).await
+}
+
 /// Checks that a task may move under a parent. A company's moves take turns, so two cannot make a cycle between them.
 pub async fn check_move(transaction: &mut PgConnection, company: CompanyId, task: &str, parent: &str) -> Result<()> {
-    database::lock(transaction, &format!("tree {company}")).await?;
+    database::lock(transaction, &lock_name(company)).await?;
     let (above, is_cycle, below): (Option<i32>, Option<bool>, i32) = sqlx::query_as(
         "WITH RECURSIVE up AS (
            SELECT id, parent_id, 1 AS depth FROM tasks WHERE company_id = $1 AND id = $3
@@ -48,6 +57,7 @@ pub async fn release_descendants(
     task: &str,
     now: Time,
 ) -> Result<bool> {
+    database::lock(transaction, &lock_name(company)).await?;
     let release = sqlx::query(
         "WITH RECURSIVE down AS (
            SELECT id FROM tasks WHERE company_id = $1 AND parent_id = $2
