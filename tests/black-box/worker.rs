@@ -8,6 +8,8 @@ use belay_client::request_id;
 use rustix::process::Signal;
 use sqlx::AssertSqlSafe;
 
+use crate::support::deciding::{Desk, PATIENT, blocked_by, of_agent, plain};
+use crate::support::deployment::Deployment;
 use crate::support::eventually;
 use crate::support::platform::{failure, result, save, tree};
 use crate::support::provider::{Call, External, Fault};
@@ -121,9 +123,17 @@ async fn locked_tasks_are_skipped_and_taken_once_they_are_free() {
     scene.saved("b-locked").await;
 }
 
+async fn log_statements(deployment: &Deployment) {
+    let settings = ["log_line_prefix = '@%n %u '", "log_statement = 'all'", "log_parameter_max_length = 0"];
+    let statements = settings.map(|setting| format!("ALTER SYSTEM SET {setting}"));
+    for statement in statements.into_iter().chain(["SELECT pg_reload_conf()".into()]) {
+        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&deployment.database).await.unwrap();
+    }
+}
+
 /// What the services have asked of PostgreSQL since a place in its log, in bursts that most of a look lies between.
-fn bursts(scene: &Scene, since: usize) -> Vec<Vec<String>> {
-    let log = std::fs::read(scene.deployment.postgres().log_path()).unwrap();
+fn bursts(deployment: &Deployment, since: usize) -> Vec<Vec<String>> {
+    let log = std::fs::read(deployment.postgres().log_path()).unwrap();
     let (mut bursts, mut last) = (Vec::<Vec<String>>::new(), 0.0);
     for line in String::from_utf8_lossy(&log[since..]).lines() {
         let Some((time, statement)) = line.strip_prefix('@').and_then(|line| line.split_once(" belay_")) else {
@@ -140,10 +150,10 @@ fn bursts(scene: &Scene, since: usize) -> Vec<Vec<String>> {
 }
 
 /// Waits until the services have been silent for a whole look twice, and checks that the look between was one read.
-async fn goes_quiet(scene: &Scene) {
-    let since = std::fs::metadata(scene.deployment.postgres().log_path()).unwrap().len() as usize;
-    eventually("silence between looks", async || bursts(scene, since).len() >= 3).await;
-    let look = &bursts(scene, since)[1];
+async fn goes_quiet(deployment: &Deployment) {
+    let since = std::fs::metadata(deployment.postgres().log_path()).unwrap().len() as usize;
+    eventually("silence between looks", async || bursts(deployment, since).len() >= 3).await;
+    let look = &bursts(deployment, since)[1];
     assert!(matches!(&look[..], [only] if only.starts_with("recovery") && only.contains(": SELECT")), "{look:#?}");
 }
 
@@ -151,10 +161,7 @@ async fn goes_quiet(scene: &Scene) {
 async fn sources_that_cannot_proceed_are_visited_once_and_then_all_is_quiet() {
     let mut scene = Scene::with(&format!("{ONE_ATTEMPT}save_slots = 1\nlook = '{LOOK:?}'")).await;
     let sources = owing(&mut scene, 7).await;
-    for setting in ["log_line_prefix = '@%n %u '", "log_statement = 'all'", "log_parameter_max_length = 0"] {
-        sql(&scene, &format!("ALTER SYSTEM SET {setting}")).await;
-    }
-    sql(&scene, "SELECT pg_reload_conf()").await;
+    log_statements(&scene.deployment).await;
 
     for count in [1, 3, 7] {
         let mut expected = reads(&sources);
@@ -165,9 +172,34 @@ async fn sources_that_cannot_proceed_are_visited_once_and_then_all_is_quiet() {
         for source in &sources[..count] {
             scene.reaches(source.task(), SaveState::Owed).await;
         }
-        goes_quiet(&scene).await;
+        goes_quiet(&scene.deployment).await;
         assert_eq!(reads(&sources), expected, "of {count} sources");
     }
+}
+
+#[tokio::test]
+async fn waiting_tasks_cause_no_sql() {
+    let desk = Desk::with(&format!("{PATIENT}look = '{LOOK:?}'")).await;
+    desk.choose(CompanySettings { max_runs: Some(1), max_runs_per_agent: Some(1), ..Default::default() })
+        .await
+        .unwrap();
+    desk.pause(GateScope::Agent, "paused").await;
+    desk.platform.put("running", plain()).await;
+    desk.platform.start("running").await;
+    for (facts, reason) in [
+        (blocked_by(&["running"]), WaitReason::Blocker),
+        (TaskFacts { question_id: "q".into(), ..plain() }, WaitReason::Question),
+        (of_agent("paused"), WaitReason::Gate),
+        (plain(), WaitReason::AgentLimit),
+        (of_agent("another"), WaitReason::CompanyLimit),
+    ] {
+        for task in [format!("{reason:?}-1"), format!("{reason:?}-2")] {
+            desk.platform.put(&task, facts.clone()).await;
+            assert_eq!(desk.platform.queue(&task).await.reason(), reason);
+        }
+    }
+    log_statements(&desk.deployment).await;
+    goes_quiet(&desk.deployment).await;
 }
 
 #[tokio::test]

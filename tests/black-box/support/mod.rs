@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod api;
 pub mod collector;
+pub mod deciding;
 pub mod deployment;
 pub mod issuer;
 pub mod machine;
