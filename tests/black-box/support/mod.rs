@@ -5,6 +5,7 @@ pub mod api;
 pub mod collector;
 pub mod deciding;
 pub mod deployment;
+pub mod input;
 pub mod issuer;
 pub mod machine;
 pub mod platform;

@@ -1,5 +1,6 @@
 //! `InputService`: saved input, and the channels that bring it from outside.
 
+use belay_api::authority::PrincipalKind;
 use belay_api::recovery::input_service_server::InputService;
 use belay_api::recovery::*;
 use belay_api::{Reason, Refusal};
@@ -13,7 +14,7 @@ use super::Api;
 use super::access::asker;
 use super::view::{self, View};
 use crate::rules::channel::{self, Source};
-use crate::rules::input::{self as saved, AuthorKind, Post};
+use crate::rules::input::{self as saved, Post};
 use crate::store::Load;
 
 const MESSAGE_BYTES: usize = 256 * 1024;
@@ -30,21 +31,18 @@ handlers! {
 
 impl Api {
     async fn post_message(&self, caller: Caller, request: PostMessageRequest) -> Result<PostMessageResponse> {
+        let is_connector = caller.principal().kind() == PrincipalKind::Connector;
+        // A connector has a permit for tasks that it may not know of, so its faults are found before any task is.
+        if is_connector {
+            check_post(&request, is_connector)?;
+        }
         let permit = self.permit_task::<op::PostMessage>(&caller, &request.task_id).await?;
         let (store, actor, asker) = (self.store.open(&permit), permit.actor(), asker(permit.principal()));
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        if !(1..=MESSAGE_BYTES).contains(&request.text.len()) {
-            return Err(input::invalid("text", format!("have 1 to {MESSAGE_BYTES} bytes")).into());
-        }
-        if request.origin.is_some() != (asker.author.kind == AuthorKind::Outside) {
-            return Err(Reason::PermissionDenied
-                .because("a connector posts only with an origin, and nobody else may")
-                .into());
-        }
         let post = Post {
             from_own_run: asker.in_run && permit.principal().task_ids.contains(&request.task_id),
             author: asker.author,
-            source: request.origin.as_ref().map(source).transpose()?,
+            source: check_post(&request, is_connector)?,
             text: input::without_nul(&request.text),
         };
         let posting = store.command(
@@ -123,6 +121,18 @@ impl Api {
         );
         put.await
     }
+}
+
+/// Returns where the message came from, if from outside.
+fn check_post(request: &PostMessageRequest, is_connector: bool) -> Result<Option<Source>, Refusal> {
+    input::uuid::<uuid::Uuid>("request_id", &request.request_id)?;
+    if !(1..=MESSAGE_BYTES).contains(&request.text.len()) {
+        return Err(input::invalid("text", format!("have 1 to {MESSAGE_BYTES} bytes")));
+    }
+    if request.origin.is_some() != is_connector {
+        return Err(Reason::PermissionDenied.because("a connector posts only with an origin, and nobody else may"));
+    }
+    request.origin.as_ref().map(source).transpose()
 }
 
 fn source(origin: &Origin) -> Result<Source, Refusal> {

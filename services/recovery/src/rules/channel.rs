@@ -79,7 +79,7 @@ fn check_intake<'a>(state: &'a TaskState, source: &Source) -> Result<&'a Connect
 
 pub(super) fn take_in(state: &TaskState, source: &Source) -> Result<Origin, Refusal> {
     // A connector reads no tasks, and learns of none that is not its conversation's.
-    if state.task.conversation.as_ref().is_none_or(|ours| ours.id != source.conversation) {
+    if state.task.conversation.as_ref().is_none_or(|ours| ours.id != source.conversation || ours.connection.is_none()) {
         return Err(Refusal::not_found("task", &state.task.id));
     }
     let Connection { id, app, revision, .. } = check_intake(state, source)?;
@@ -135,7 +135,13 @@ pub(super) fn reauthorize(state: &mut TaskState) -> Result<Option<MessageId>, Re
         let chosen = state.input.iter().filter(|message| chosen(message));
         chosen.filter_map(|message| Some((message.id, current_revision(state, message.origin.as_ref()?)))).collect()
     };
-    let mut judged = outside(&|message| message.state == MessageState::Waiting);
+    // Input that can never go, and that the failed run had already passed over, is not what is being retried.
+    let failed = state.latest_run().filter(|run| run.ended().is_some_and(|ended| ended.result.is_none()));
+    let is_left_behind = |message: &Message| {
+        failed.is_some_and(|run| message.posted_at < run.started_at)
+            && message.origin.as_ref().is_some_and(|origin| current_revision(state, origin).is_err())
+    };
+    let mut judged = outside(&|message| message.state == MessageState::Waiting && !is_left_behind(message));
     if judged.is_empty() {
         judged = outside(&|message| Some(message.id) == state.task.request);
     }

@@ -9,8 +9,12 @@ use super::{EventKind, Moment, TaskState, stop};
 
 belay_id!(MessageId);
 
-/// The most that one run is given, so that `StartRun`'s reply fits a gRPC message.
+/// The most text that may wait, so that one run can be given it all.
 pub const RUN_BYTES: u64 = 3 << 20;
+/// What of a gRPC message `StartRun`'s reply may spend on input, names and ids included.
+const REPLY_BYTES: u64 = RUN_BYTES + (768 << 10);
+/// A message's ids, numbers and framing.
+const ENVELOPE_BYTES: u64 = 160;
 const MOST_WAITING: usize = 1_000;
 /// What only a person may use of those two, so that nobody can shut a person out.
 const PERSONS_SHARE: (u64, usize) = (1 << 20, 100);
@@ -61,6 +65,15 @@ pub enum Held {
 impl Message {
     pub fn is_by_agent(&self) -> bool {
         self.author.kind == AuthorKind::Agent
+    }
+
+    /// At least what it takes in a reply.
+    fn weight(&self, task: &str) -> u64 {
+        let origin = self.origin.iter().flat_map(|Origin { source, connection, .. }| {
+            [&source.conversation, &source.sender, connection].into_iter().chain(&source.repository)
+        });
+        let names: usize = origin.chain([&self.author.name]).map(String::len).sum();
+        self.bytes + (names + task.len()) as u64 + ENVELOPE_BYTES
     }
 
     pub fn held(&self, state: &TaskState) -> Option<Held> {
@@ -129,12 +142,12 @@ fn check_room(state: &TaskState, author: &Author, bytes: u64) -> Result<(), Refu
     Ok(())
 }
 
-/// Gives a run that has just been confirmed all that waits for it.
+/// Gives a run that has just been confirmed all that waits for it. What its reply cannot hold goes to the next.
 pub(super) fn deliver(state: &mut TaskState, moment: &mut Moment, run: RunId) {
-    let mut room = RUN_BYTES;
+    let mut room = REPLY_BYTES;
     let ready = waiting(state).filter(|message| message.held(state).is_none());
-    let given: Vec<_> =
-        ready.take_while(|it| room.checked_sub(it.bytes).map(|left| room = left).is_some()).map(|it| it.id).collect();
+    let fits = |it: &&Message| room.checked_sub(it.weight(&state.task.id)).map(|left| room = left).is_some();
+    let given: Vec<_> = ready.take_while(fits).map(|it| it.id).collect();
     for message in state.input.iter_mut().filter(|message| given.contains(&message.id)) {
         message.state = MessageState::Delivered(run);
         if message.prompts {

@@ -79,7 +79,8 @@ impl Store {
         })
     }
 
-    /// Stores the settings, and has the worker look again at every task whose save is failing or that waits on a limit.
+    /// Stores the settings, and has the worker look again at every task whose save is failing, that waits on a limit,
+    /// or whose direct chat may no longer be retried.
     pub async fn put_company<R: Message + Default>(
         &self,
         (actor, receipt): (&Actor, &Receipt),
@@ -99,9 +100,14 @@ impl Store {
              UNION ALL
              SELECT $1, task_id, $2, least(queued_at, $3) FROM continuations
              WHERE company_id = $1 AND wait_reason IN ('agent_limit', 'company_limit') AND wait_key IS NOT NULL
+             UNION ALL
+             SELECT $1, t.id, $2, $3 FROM continuations c JOIN tasks t ON (t.company_id, t.id) = ($1, c.task_id)
+             WHERE NOT $4 AND c.company_id = $1 AND c.state IN ('waiting', 'offered') AND c.asker_kind IS NOT NULL
+               AND t.conversation_id IS NOT NULL AND t.connection_id IS NULL
              ON CONFLICT DO NOTHING",
         );
-        release.bind(actor.company).bind(Lane::Release).bind(now).execute(&mut *transaction).await?;
+        let release = release.bind(actor.company).bind(Lane::Release).bind(now).bind(choices.company.direct_chats);
+        release.execute(&mut *transaction).await?;
         receipt.record(&mut transaction, &reply).await?;
         events::announce(&mut transaction, actor, EventKind::CompanySettingsPut, format!("{choices:?}"), now).await?;
         transaction.commit().await?;

@@ -127,7 +127,8 @@ pub async fn page(
     ));
     let select = select.bind(company).bind(task).bind(page.after.unwrap_or_default()).bind(page.limit());
     let mut rows: Vec<Row> = select.bind(PAGE_BYTES as i64).fetch_all(connection).await?;
-    let next = page.finish_within(&mut rows, |row| row.number, |row| row.bytes as usize + 1024);
+    // Beside its text a message has six names of up to 255 bytes, and a sentence that may quote two.
+    let next = page.finish_within(&mut rows, |row| row.number, |row| row.bytes as usize + 2048);
     Ok((convert(rows)?.into_iter().map(|(_, message)| message).collect(), next))
 }
 
