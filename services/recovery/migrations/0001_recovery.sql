@@ -84,6 +84,7 @@ CREATE TABLE tasks (
     messages              bigint NOT NULL DEFAULT 0,
     request_message_id    uuid,
     agent_runs            integer NOT NULL DEFAULT 0,
+    reset_at              timestamptz,
     stopped               boolean NOT NULL DEFAULT false,
     latest_run_id         uuid,
     episode_used          integer,

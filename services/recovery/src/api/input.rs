@@ -106,12 +106,19 @@ impl Api {
         let permit = self.permit_task::<op::PutConversation>(&caller, &request.task_id).await?;
         let (store, actor) = (self.store.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let by_connector = permit.principal().kind() == PrincipalKind::Connector;
         let conversation = request.conversation.as_ref().map(conversation).transpose()?;
         let put = store.command(
             &actor,
             Load::task(&request.task_id),
             &receipt,
             |state, moment| {
+                let mut touched = state.task.conversation.iter().chain(&conversation);
+                if by_connector && touched.any(|conversation| conversation.connection.is_none()) {
+                    return Err(
+                        Reason::PermissionDenied.because("a direct chat is the platform's to put, not a connector's")
+                    );
+                }
                 channel::put_conversation(state, moment, conversation.clone());
                 Ok(())
             },

@@ -88,7 +88,7 @@ pub(super) fn take_in(state: &TaskState, source: &Source) -> Result<Origin, Refu
 }
 
 /// The revision that the input could be authorized under now.
-fn current_revision(state: &TaskState, origin: &Origin) -> Result<u64, Refusal> {
+pub(super) fn current_revision(state: &TaskState, origin: &Origin) -> Result<u64, Refusal> {
     let connection = check_intake(state, &origin.source)?;
     let is_same = (&connection.id, &connection.app) == (&origin.connection, &origin.app);
     require(is_same, || format!("the input came through another app than connection {:?} is now", connection.id))?;
@@ -120,7 +120,7 @@ pub(super) fn check_asker(state: &TaskState, asker: &Author) -> Result<(), Refus
 }
 
 pub(super) fn check_continuation(state: &TaskState, continuation: &Continuation) -> Result<(), Refusal> {
-    if let (Cause::Retry | Cause::Resolution, Some(asker)) = (continuation.cause, &continuation.asker) {
+    if let Some(asker) = continuation.asker.as_ref().filter(|_| continuation.cause != Cause::Reconstruction) {
         check_asker(state, asker)?;
     }
     // What a Retry adopted is its whole purpose. Any other run still has one if newer input prompts it.

@@ -103,6 +103,7 @@ impl Continuation {
     pub(super) fn new(state: &TaskState, moment: &mut Moment, cause: Cause) -> Self {
         let (id, task) = (moment.new_id(), &state.task);
         moment.record(EventKind::ContinuationCreated, None, format!("{cause:?} {id}"));
+        let due = task.reset_at.map_or(moment.now, |reset| reset.max(moment.now));
         let in_episode = state.latest_run().filter(|_| task.episode.is_some());
         Self {
             id,
@@ -110,9 +111,9 @@ impl Continuation {
             cause,
             source: if cause == Cause::Requested { in_episode.map(|run| run.id) } else { task.latest_run },
             attempt: in_episode.map_or(1, |run| run.attempt + 1),
-            queued_at: moment.now,
-            not_before: moment.now,
-            floor: moment.now,
+            queued_at: due,
+            not_before: due,
+            floor: due,
             given: Vec::new(),
             overlap: None,
             instruction: None,

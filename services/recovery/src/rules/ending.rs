@@ -45,6 +45,11 @@ impl Report {
         Self { retry_after, ..Self::ending(ending, text) }
     }
 
+    /// The person whom its result assigns the task to.
+    pub fn hands_to(&self) -> Option<&String> {
+        self.details.subject.as_ref().filter(|_| self.next_step == Some(NextStep::Person))
+    }
+
     pub fn with_details(self, details: Details) -> Self {
         Self { details, ..self }
     }
@@ -122,7 +127,7 @@ pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunI
         state.run(id).and_then(|run| run.ended()).map(|it| it.details.clone()).unwrap_or_default();
     let (status, change) = match next_step {
         // Somebody wrote while the run was finishing, and no run has seen that.
-        NextStep::Done if input::prompting(state).any(|message| !message.is_by_agent()) => (Status::Todo, None),
+        NextStep::Done if input::prompting(state).next().is_some() => (Status::Todo, None),
         NextStep::Done => (Status::Done, None),
         NextStep::Blocked => (Status::Blocked, None),
         NextStep::InReview => (Status::InReview, subject.map(Some).map(Change::Reviewer)),
@@ -138,10 +143,8 @@ pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunI
     }
     state.task.set_status(moment, status);
     task::apply(state, moment, change.as_slice());
-    match next_step {
-        _ if lacks_reviewer => episode::ask_for_reviewer(state, moment, id),
-        NextStep::Blocked => episode::await_blockers(state, moment),
-        _ => {}
+    if lacks_reviewer {
+        episode::ask_for_reviewer(state, moment, id);
     }
 }
 

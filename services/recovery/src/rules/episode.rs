@@ -11,7 +11,7 @@ use super::action::{self, ActionCause, ActionOutcome, Owner};
 use super::continuation::{self, Cause, Instruction};
 use super::ending::Report;
 use super::gate::{Gate, GateKind, Scope};
-use super::run::{Ending, Run};
+use super::run::{Ending, NextStep, ResultState, Run};
 use super::task::{Episode, Status};
 use super::{LONGEST_RETRY_AFTER, Moment, TaskState, admission};
 
@@ -31,33 +31,51 @@ enum Next {
 pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, report: &Report) {
     // The account is limited whatever has become of the task.
     let reset = (report.ending == Ending::RateLimit).then(|| close_gate(state, moment, report));
+    if let Some(own) = reset.filter(|own| !own.is_zero()) {
+        state.task.reset_at = Some(moment.now + own);
+    }
+    if let Some(cause) = unknown_outcome(state, report.ending) {
+        // P6: it stays unknown whoever has the task now, and if that is opened again.
+        action::record(state, moment, Some(run.id), cause, Owner::Board, &report.text);
+    }
     if !state.task.wants(&run.agent) {
         return;
     }
     let delay = state.task.facts.retry.delay.or(state.around.company.retry.delay);
     let after = report.retry_after.or(delay).unwrap_or(moment.settings.continuation_delay);
     let failed = |cause, after| match run.instruction {
-        _ if state.task.facts.unsafe_to_repeat => (ActionCause::UnsafeToRepeat, Next::Board),
         Some(_) => (lack(state), Next::Repair),
         None => (cause, Next::Continue { cause: Cause::FailedRun, after }),
     };
     let (cause, next) = match report.ending {
-        Ending::Result | Ending::Stopped => return,
+        _ if let Some(cause) = unknown_outcome(state, report.ending) => (cause, Next::Board),
         Ending::NoNextStep if has_real_wait(state) => {
-            recover(state, moment);
+            // The episode stays: a clean exit buys no budget.
+            action::settle_episode(state, moment, ActionOutcome::Recovered);
             return await_blockers(state, moment);
         }
         Ending::NoNextStep => (lack(state), Next::Repair),
         Ending::Lost => failed(ActionCause::Lost, Duration::ZERO),
         Ending::Transient | Ending::Unclassified => failed(ActionCause::Failure, after),
         Ending::TimeLimit => failed(ActionCause::TimeLimit, after),
-        Ending::RateLimit if state.task.facts.unsafe_to_repeat => (ActionCause::UnsafeToRepeat, Next::Board),
         Ending::RateLimit => (ActionCause::RateLimit, Next::AwaitReset(reset.unwrap_or_default())),
         Ending::Configuration => (ActionCause::Configuration, Next::Board),
         Ending::WorkspaceValidation => (ActionCause::WorkspaceValidation, Next::Board),
-        Ending::UnknownOutcome => (ActionCause::UnknownOutcome, Next::Board),
+        Ending::Result | Ending::Stopped | Ending::UnknownOutcome => return,
     };
     spend(state, moment, run, (cause, next), report);
+}
+
+fn unknown_outcome(state: &TaskState, ending: Ending) -> Option<ActionCause> {
+    match ending {
+        Ending::UnknownOutcome => Some(ActionCause::UnknownOutcome),
+        Ending::Lost | Ending::Transient | Ending::Unclassified | Ending::TimeLimit | Ending::RateLimit => {
+            state.task.facts.unsafe_to_repeat.then_some(ActionCause::UnsafeToRepeat)
+        }
+        Ending::Result | Ending::NoNextStep | Ending::Stopped | Ending::Configuration | Ending::WorkspaceValidation => {
+            None
+        }
+    }
 }
 
 /// What a repair must ask for.
@@ -67,7 +85,9 @@ fn lack(state: &TaskState) -> ActionCause {
 
 /// Whether the task's facts say who moves it, whatever its run said.
 fn has_real_wait(state: &TaskState) -> bool {
-    admission::own_wait(state).is_some() || state.task.monitor_due().is_some() || state.task.conversation.is_some()
+    let goes_on = state.task.monitor_due().is_some() || state.task.conversation.is_some();
+    // Neither of those would give a review its reviewer.
+    admission::own_wait(state).is_some() || (goes_on && state.task.facts.status != Status::InReview)
 }
 
 /// Closes the account's gate. Returns how long the task must wait by itself, which is not at all if the gate holds it:
@@ -113,6 +133,21 @@ pub(super) fn await_blockers(state: &mut TaskState, moment: &mut Moment) {
         && admission::check_could_run(state).is_ok()
     {
         continuation::open(state, moment, Cause::Unblocked);
+    }
+}
+
+/// A run cannot name a blocker, so its platform may do that after the run has said that it is blocked. The wait begins
+/// before the files are saved, or a blocker that closed meanwhile would wake nothing.
+pub(super) fn await_named_blockers(state: &mut TaskState, moment: &mut Moment) {
+    let is_blocked = match state.latest_run().and_then(|run| Some((run, run.ended()?.result?))) {
+        Some((run, (NextStep::Blocked, ResultState::Accepted))) => {
+            run.holding().is_some() && state.task.wants(&run.agent)
+        }
+        Some((_, (NextStep::Blocked, ResultState::Committed))) => state.task.facts.status == Status::Blocked,
+        Some(_) | None => false,
+    };
+    if is_blocked {
+        await_blockers(state, moment);
     }
 }
 

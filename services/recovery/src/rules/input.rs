@@ -175,6 +175,16 @@ pub(super) fn refuse(state: &mut TaskState, moment: &mut Moment, authors: &[Auth
     }
 }
 
+/// Input that its channel does not admit could otherwise keep its room for ever.
+pub(super) fn drop_unadmitted(state: &mut TaskState, moment: &mut Moment) {
+    let is_unadmitted =
+        |message: &&Message| message.origin.as_ref().is_some_and(|it| channel::current_revision(state, it).is_err());
+    let dropped: Vec<_> = waiting(state).filter(is_unadmitted).map(|message| message.id).collect();
+    if let count @ 1.. = move_all(state.input.iter_mut().filter(|it| dropped.contains(&it.id)), MessageState::Refused) {
+        moment.record(EventKind::MessagesRefused, None, count.to_string());
+    }
+}
+
 /// A person's Retry makes what was written for another agent the present one's.
 pub(super) fn adopt(state: &mut TaskState) {
     let waiting = state.input.iter_mut().filter(|message| message.state == MessageState::Waiting);

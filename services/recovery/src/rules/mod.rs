@@ -110,6 +110,8 @@ impl TaskState {
 pub fn reconsider(state: &mut TaskState, moment: &mut Moment) {
     episode::retire_if_waiting(state, moment);
     admission::judge_open(state, moment);
+    episode::await_named_blockers(state, moment);
+    admission::judge_open(state, moment);
     if prompt::continue_if_prompted(state, moment) {
         admission::judge_open(state, moment);
     }

@@ -190,6 +190,8 @@ fn at_rest(state: &TaskState) -> Move {
         Move::of_person(facts.access.responsible_person.as_ref(), Ground::NextRun, sentence)
     } else if let Some(gate) = admission::gate_wait(state) {
         of_wait(state, &gate, state.around.now)
+    } else if let Some(reset) = task.reset_at.filter(|reset| *reset > state.around.now) {
+        Move::new(Mover::Platform, Ground::Delay, "The platform starts a run once its rate limit has reset.").at(reset)
     } else {
         Move::new(Mover::Platform, Ground::NextRun, "The platform starts a run when it chooses.")
     }

@@ -93,6 +93,11 @@ fn check_agent(state: &TaskState, action: &Action, asker: &Asker, resolution: Re
 fn check_back_to_todo(state: &TaskState, action: &Action, asker: &Author) -> Result<(), Refusal> {
     let facts = &state.task.facts;
     admission::check_no_live_run(state)?;
+    if state.latest_run().is_some_and(|run| run.has_accepted_result() && run.holding().is_some()) {
+        return Err(
+            Reason::TaskHeld.because("a result waits for its files, and settles this action: RetryTask hurries that")
+        );
+    }
     if let Some(wait) = admission::own_wait(state).or_else(|| admission::gate_wait(state)) {
         let what = format!("{:?}", wait.reason).to_lowercase();
         return Err(Reason::TaskHeld.because(format!("the task waits on its {what}: ExplainTask says who moves next")));

@@ -60,12 +60,17 @@ pub fn retry(
 
 /// A late click must not undo the result that an earlier one got committed.
 fn rests_on_its_result(state: &TaskState) -> bool {
-    let rests = match state.latest_run().and_then(|run| run.ended()?.result) {
-        Some((NextStep::Question | NextStep::Monitor | NextStep::Person | NextStep::Idle, ResultState::Committed)) => {
-            true
+    let (task, result) = (&state.task, state.latest_run().and_then(|run| run.ended()?.result));
+    let rests = match result.filter(|(_, result)| *result == ResultState::Committed).map(|(next_step, _)| next_step) {
+        // A resolution may have put it there.
+        _ if task.facts.status == Status::InReview => state.open_continuation().is_none(),
+        Some(NextStep::Question) => task.facts.pending.question.is_some(),
+        Some(NextStep::Monitor) => task.monitor_due().is_some(),
+        Some(NextStep::Idle) => task.conversation.is_some(),
+        Some(NextStep::Done | NextStep::Blocked | NextStep::InReview | NextStep::Person) => {
+            task.facts.status == Status::Blocked
         }
-        Some((_, ResultState::Committed)) => matches!(state.task.facts.status, Status::Blocked | Status::InReview),
-        Some(_) | None => false,
+        None => false,
     };
     let has_input = input::waiting(state).any(|message| message.prompts);
     rests && !has_input && !state.task.stopped && !action::board_decides(state)
@@ -84,7 +89,10 @@ fn continue_once(state: &mut TaskState, moment: &mut Moment, asker: &Author) -> 
     if action::board_decides(state) {
         action::settle_episode(state, moment, ActionOutcome::Retried);
     }
+    let has_conversation = state.task.conversation.is_some();
     if let Some(open) = state.open_continuation_mut() {
+        // In a conversation, the run now rests on this person's say too.
+        open.asker = open.asker.take().or(has_conversation.then(|| asker.clone()));
         open.hurry(moment.now);
         open.request = open.request.and(request);
         return Ok(());

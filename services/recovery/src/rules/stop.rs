@@ -8,7 +8,7 @@ use super::continuation::Cause;
 use super::ending::{self, Report};
 use super::run::{Ending, RunPhase};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, admission, continuation, start};
+use super::{EventKind, Moment, TaskState, admission, continuation, input, start};
 
 /// Stops the task. If the caller names a run and the task has moved past it, nothing changes.
 pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, reason: &str) {
@@ -43,6 +43,7 @@ pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal>
         ending::supersede_result(state, moment, run, why);
     }
     action::settle_episode(state, moment, ActionOutcome::Retired);
+    input::drop_unadmitted(state, moment);
     begin_anew(state);
     state.task.set_status(moment, Status::Todo);
     Ok(())

@@ -6,7 +6,7 @@ use belay_api::recovery as wire;
 use belay_api::{Reason, Refusal};
 use belay_service::{RunId, Time, WorkspaceId, stored_enum};
 
-use super::action::{self, ActionOutcome};
+use super::action;
 use super::channel::Conversation;
 use super::input::MessageId;
 use super::{EventKind, Moment, TaskState};
@@ -51,6 +51,8 @@ pub struct Task {
     pub request: Option<MessageId>,
     /// Runs in a row that only agents' messages caused.
     pub agent_runs: u32,
+    /// The end of a rate limit that no gate holds it for. Nothing shortens it.
+    pub reset_at: Option<Time>,
 }
 
 /// What the platform mirrors.
@@ -237,9 +239,7 @@ pub(super) fn apply(state: &mut TaskState, moment: &mut Moment, changes: &[Chang
         continuation.change_line(moment.now);
     }
     // The episode stays: closing and opening a task buys no new budget.
-    if closed {
-        action::settle_episode(state, moment, ActionOutcome::Retired);
-    } else if reassigned {
+    if closed || reassigned {
         action::retire_episode(state, moment);
     }
 }

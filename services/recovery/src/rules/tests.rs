@@ -1,6 +1,7 @@
 //! The rules with no database: one task, a clock that the test moves, and a workspace service that the test plays.
 
 mod promises;
+mod sequels;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,7 @@ impl World {
             messages: 0,
             request: None,
             agent_runs: 0,
+            reset_at: None,
         };
         Self { state: TaskState::new(task), moment: Moment::new(Time::UNIX_EPOCH, Arc::default(), 1) }
     }

@@ -112,7 +112,7 @@ pub async fn write(
          ON CONFLICT (company_id, id) DO UPDATE SET
            source_run_id = $6, queued_at = $8, not_before = $9, overlap_workspace_id = $10, state = $11, wait_reason = $12,
            turn_until = $13, line_workspace_id = $14, pool = $15, wait_key = $18, offered_at = $19,
-           withdrawn_because = $20, request_message_id = $21,
+           withdrawn_because = $20, request_message_id = $21, asker_kind = $23, asker_id = $24, asker_name = $25,
            delivered_to = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.delivered_to END,
            redeliver_at = CASE WHEN (c.state, c.pool) = ($11, $15) THEN c.redeliver_at END",
     )
@@ -175,7 +175,8 @@ impl Store {
     /// messages that prompt it. An outside sender's authority is the connection's to give.
     pub async fn askers(&self, company: CompanyId, task: &str) -> Result<Vec<(Author, Cause)>> {
         let select = sqlx::query_as(
-            "SELECT asker_kind, asker_id, asker_name, cause FROM continuations
+            "SELECT asker_kind, asker_id, asker_name, CASE WHEN cause IN ('resolution', 'reconstruction') THEN cause ELSE 'retry' END
+             FROM continuations
              WHERE company_id = $1 AND task_id = $2 AND state IN ('waiting', 'offered') AND asker_kind IS NOT NULL
              UNION
              SELECT author_kind, author_id, author_name, 'message' FROM messages

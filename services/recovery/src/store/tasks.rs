@@ -43,6 +43,7 @@ struct Row {
     messages: i64,
     request_message_id: Option<MessageId>,
     agent_runs: i32,
+    reset_at: Option<Time>,
     stopped: bool,
     latest_run_id: Option<RunId>,
     episode_used: Option<i32>,
@@ -91,6 +92,7 @@ impl From<Row> for Task {
             messages: row.messages.cast_unsigned(),
             request: row.request_message_id,
             agent_runs: row.agent_runs.cast_unsigned(),
+            reset_at: row.reset_at,
             stopped: row.stopped,
             latest_run: row.latest_run_id,
             episode: episode.map(|((used, allowed), repairs)| Episode {
@@ -149,7 +151,7 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
            responsible_person = $19, grantees = $20, project = $21, provider_account = $22, blocker_ids = $23,
            question_id = $24, approval_id = $25, reviewer = $26, assignee_person = $27, monitor_at = $28, monitor = $29,
            unsafe_to_repeat = $30, conversation_id = $31, connection_id = $32, conversation_owner = $33, messages = $34,
-           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37
+           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37, reset_at = $38
          WHERE company_id = $1 AND id = $2",
     )
     .bind(company)
@@ -189,6 +191,7 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     .bind(task.request)
     .bind(task.agent_runs.cast_signed())
     .bind(task.episode.map(|episode| episode.rate_limits.cast_signed()))
+    .bind(task.reset_at)
     .execute(transaction)
     .await
     .map_err(|error| match error.as_database_error().and_then(|error| error.constraint()) {

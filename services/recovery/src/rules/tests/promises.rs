@@ -8,13 +8,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::rules::action::ActionOutcome;
 use crate::rules::channel::{Connection, Conversation, Source};
 use crate::rules::continuation::Cause;
 use crate::rules::gate::{Gate, GateKind, Scope};
 use crate::rules::input::{Author, AuthorKind, MessageState, Post};
 use crate::rules::resolve::{Asker, Resolution};
-use crate::rules::run::{Details, RunPhase};
+use crate::rules::run::{Details, Run, RunPhase};
 
 const AGENT_RUNS: u32 = 2;
 
@@ -189,16 +188,10 @@ struct Ledger {
 impl Ledger {
     fn account(&mut self, before: &TaskState, after: &TaskState, instructed: bool) {
         let ending = |run| after.run(run).and_then(|run| run.ended());
+        let is_committed =
+            |run: &Run| matches!(run.ended().and_then(|ended| ended.result), Some((_, ResultState::Committed)));
         let named_next_step =
-            after.runs.iter().filter(|run| before.run(run.id) != Some(run)).filter_map(|run| run.ended()).any(
-                |ended| {
-                    let waits = admission::own_wait(after).is_some()
-                        || after.task.monitor_due().is_some()
-                        || after.task.conversation.is_some();
-                    matches!(ended.result, Some((_, ResultState::Committed)))
-                        || (ended.ending == Ending::NoNextStep && waits)
-                },
-            );
+            after.runs.iter().any(|run| is_committed(run) && !before.run(run.id).is_some_and(is_committed));
         if instructed {
             *self = Self::default();
         } else if named_next_step && after.task.episode.is_none() {
@@ -239,10 +232,6 @@ fn check_once(state: &TaskState, before: &TaskState, ledger: &Ledger) -> Result<
             prop_assert_eq!((is.state, outcome), (MessageState::Waiting, Some(HoldOutcome::Unused)));
         }
     }
-    let retired_unknown = state.actions.iter().zip(&before.actions).any(|(is, was)| {
-        (is.kind(), was.outcome, is.outcome) == (ActionKind::UnknownOutcome, None, Some(ActionOutcome::Retried))
-    });
-    prop_assert!(!retired_unknown, "P6");
     Ok(())
 }
 
@@ -257,7 +246,7 @@ fn check_next_move(world: &World) -> Result<(), TestCaseError> {
     let is_true = match (next.mover, next.ground) {
         (Mover::Unspecified, _) | (_, Ground::Unspecified) => false,
         (Mover::Nobody, _) => state.task.facts.status.is_closed(),
-        (Mover::Belay, Ground::Gate) => next.time > Some(world.moment.now),
+        (Mover::Belay, Ground::Gate) | (Mover::Platform, Ground::Delay) => next.time > Some(world.moment.now),
         (Mover::Belay, _) => deadline.is_some() && next.time.is_none_or(|time| deadline <= Some(time)),
         (Mover::Platform, _) => starts(),
         (Mover::OtherTask, _) => next.other.is_some() && !starts(),
@@ -284,7 +273,8 @@ proptest! {
         let mut ledger = Ledger::default();
         for command in commands {
             let before = world.state.clone();
-            let instructed = world.obey(command);
+            let (is_reopen, instructed) = (matches!(command, Command::Reopen), world.obey(command));
+            prop_assert!(is_reopen || action::has_unknown_outcome(&world.state) || !action::has_unknown_outcome(&before), "P6");
             ledger.account(&before, &world.state, instructed);
             check_once(&world.state, &before, &ledger)?;
             check_next_move(&world)?;
