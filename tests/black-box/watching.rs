@@ -99,6 +99,8 @@ async fn a_watcher_that_is_cut_off_ends_equal_to_a_fresh_read_with_nothing_twice
     platform.put("y", facts("")).await;
     all.prints(r#""task_id":"y""#).await;
     platform.put("z", facts("")).await;
+    // A reading of all tasks may show it before its event does.
+    all.prints(r#""task_id":"z""#).await;
     all.prints(r#""id":"z""#).await;
 
     let (mut view, mut numbers) = (BTreeMap::new(), Vec::<i64>::new());

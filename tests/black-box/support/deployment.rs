@@ -46,6 +46,7 @@ impl Deployment {
     /// `settings` is TOML that all three services get.
     pub async fn with(settings: &str, tls: Option<Tls>) -> Self {
         let scratch = tempfile::tempdir().unwrap();
+        super::template::copy_to(&scratch.path().join("postgres")).await;
         let postgres = Server::start(&scratch.path().join("postgres")).await.unwrap();
         let database = PgPoolOptions::new().connect_lazy(&postgres.url(SUPERUSER)).unwrap();
         let (services, postgres) = (Vec::new(), Some(postgres));
@@ -53,7 +54,6 @@ impl Deployment {
         fs::create_dir(deployment.path("roots")).unwrap();
         fs::write(deployment.path("belay.toml"), settings).unwrap();
 
-        Process::spawn(deployment.belay(SUPERUSER).arg("migrate")).output().await.exited(0);
         deployment.bootstrap("acme").await;
         for name in ["authority", "workspace", "recovery"] {
             let service = deployment.serve(name, "127.0.0.1:0").await;
@@ -203,7 +203,8 @@ impl Deployment {
     }
 
     pub async fn quiet(&self) {
-        let due = "SELECT count(*) FROM belay_recovery.agenda WHERE lane = 1 AND due_at <= belay_recovery.clock()";
+        let due =
+            "SELECT count(*) FROM belay_recovery.agenda WHERE lane IN (1, 3) AND due_at <= belay_recovery.clock()";
         eventually("the worker", async || self.count(due).await == 0).await;
     }
 
