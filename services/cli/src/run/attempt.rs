@@ -111,7 +111,7 @@ impl Platform {
     /// Keeps the run alive, and returns if Belay ends it. No outage ends it: the command's work goes on meanwhile.
     async fn attend(&self, started: &Started, run: &Run) {
         let interval =
-            started.heartbeat_interval.and_then(|interval| interval.try_into().ok()).unwrap_or(Duration::from_secs(1));
+            started.heartbeat_interval.and_then(belay_api::time::from_duration).unwrap_or(Duration::from_secs(1));
         let heartbeats = async {
             loop {
                 tokio::time::sleep(interval).await;
