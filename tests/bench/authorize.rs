@@ -7,6 +7,7 @@
 #[allow(dead_code)]
 #[path = "../black-box/support/mod.rs"]
 mod support;
+mod times;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ use tonic_health::pb::health_client::HealthClient;
 
 use self::support::deployment::Deployment;
 use self::support::platform::{facts, refused};
+use self::times::report;
 
 const NO_LIMIT: &str = "[limits]\ncalls_per_second = 1000000\n";
 
@@ -27,14 +29,6 @@ async fn timed(call: impl Future) -> Duration {
     let sent = Instant::now();
     call.await;
     sent.elapsed()
-}
-
-/// Prints the times, and returns their median in milliseconds.
-fn report(what: &str, mut times: Vec<Duration>) -> f64 {
-    times.sort();
-    let [p50, p99] = [50, 99].map(|rank| times[(times.len() * rank).div_ceil(100) - 1].as_secs_f64() * 1e3);
-    println!("{what:<48} p50 {p50:>6.2} ms   p99 {p99:>6.2} ms   ({} calls)", times.len());
-    p50
 }
 
 #[tokio::main]

@@ -6,6 +6,7 @@
 #[allow(dead_code)]
 #[path = "../black-box/support/mod.rs"]
 mod support;
+mod times;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use sqlx::AssertSqlSafe;
 
 use self::support::deployment::Deployment;
 use self::support::platform::{Platform, facts};
+use self::times::report;
 
 const NO_LIMIT: &str = "[limits]\ncalls_per_second = 1000000\n";
 
@@ -28,12 +30,6 @@ async fn copy(deployment: &Deployment, table: &str, original: &str, (from, to): 
     for statement in [insert, "VACUUM ANALYZE".into(), "CHECKPOINT".into()] {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&deployment.database).await.unwrap();
     }
-}
-
-fn report(what: &str, mut times: Vec<Duration>) {
-    times.sort();
-    let [p50, p99] = [50, 99].map(|rank| times[(times.len() * rank).div_ceil(100) - 1].as_secs_f64() * 1e3);
-    println!("{what:<48} p50 {p50:>6.2} ms   p99 {p99:>6.2} ms   ({} calls)", times.len());
 }
 
 async fn puts(platform: &Platform, calls: usize) -> Vec<Duration> {

@@ -11,6 +11,7 @@
 #[allow(dead_code)]
 #[path = "../black-box/support/mod.rs"]
 mod support;
+mod times;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ use sqlx::AssertSqlSafe;
 use self::support::platform::{failure, result};
 use self::support::provider::{Call, External};
 use self::support::saves::{ONE_ATTEMPT, Scene};
+use self::times::report;
 
 const WARM_UP: usize = 10;
 
@@ -82,12 +84,6 @@ async fn measure(scene: &Scene, run: &External, retries: usize, history: &str) {
     let (to_claim, to_provider) = spans.into_iter().skip(WARM_UP).unzip();
     report(&format!("commit to claim, {history}"), to_claim);
     report(&format!("call to provider, {history}"), to_provider);
-}
-
-fn report(what: &str, mut times: Vec<Duration>) {
-    times.sort();
-    let [p50, p99, most] = [50, 99, 100].map(|rank| times[(times.len() * rank).div_ceil(100) - 1].as_secs_f64() * 1e3);
-    println!("{what:<44} p50 {p50:>5.1} ms   p99 {p99:>5.1} ms   (at most {most:.1}, {} Retries)", times.len());
 }
 
 #[tokio::main]

@@ -116,6 +116,13 @@ pub(super) fn supersede_result(state: &mut TaskState, moment: &mut Moment, id: R
     }
 }
 
+/// For a result whose files were recovered by hand, so that nothing would ever commit it.
+pub(super) fn supersede_stranded_result(state: &mut TaskState, moment: &mut Moment, why: &str) {
+    if let Some(run) = state.latest_run().filter(|run| !run.is_unsettled()).map(|run| run.id) {
+        supersede_result(state, moment, run, why);
+    }
+}
+
 /// Applies a run's accepted result, if it has one, now that its files are safe.
 pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunId) {
     if !state.run(id).is_some_and(|run| state.task.wants(&run.agent)) {

@@ -34,11 +34,12 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
     if let Some(own) = reset.filter(|own| !own.is_zero()) {
         state.task.reset_at = Some(moment.now + own);
     }
-    if let Some(cause) = unknown_outcome(state, report.ending) {
-        // P6: it stays unknown whoever has the task now, and if that is opened again.
-        action::record(state, moment, Some(run.id), cause, Owner::Board, &report.text);
-    }
+    let unknown = unknown_outcome(state, report.ending);
     if !state.task.wants(&run.agent) {
+        // P6: it stays unknown whoever has the task now, and if that is opened again.
+        if let Some(cause) = unknown {
+            action::record(state, moment, Some(run.id), cause, Owner::Board, &report.text);
+        }
         return;
     }
     let delay = state.task.facts.retry.delay.or(state.around.company.retry.delay);
@@ -48,7 +49,7 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
         None => (cause, Next::Continue { cause: Cause::FailedRun, after }),
     };
     let (cause, next) = match report.ending {
-        _ if let Some(cause) = unknown_outcome(state, report.ending) => (cause, Next::Board),
+        _ if let Some(cause) = unknown => (cause, Next::Board),
         Ending::NoNextStep if has_real_wait(state) => {
             // The episode stays: a clean exit buys no budget.
             action::settle_episode(state, moment, ActionOutcome::Recovered);
@@ -140,9 +141,7 @@ pub(super) fn await_blockers(state: &mut TaskState, moment: &mut Moment) {
 /// before the files are saved, or a blocker that closed meanwhile would wake nothing.
 pub(super) fn await_named_blockers(state: &mut TaskState, moment: &mut Moment) {
     let is_blocked = match state.latest_run().and_then(|run| Some((run, run.ended()?.result?))) {
-        Some((run, (NextStep::Blocked, ResultState::Accepted))) => {
-            run.holding().is_some() && state.task.wants(&run.agent)
-        }
+        Some((run, (NextStep::Blocked, ResultState::Accepted))) => run.is_finishing() && state.task.wants(&run.agent),
         Some((_, (NextStep::Blocked, ResultState::Committed))) => state.task.facts.status == Status::Blocked,
         Some(_) | None => false,
     };

@@ -8,7 +8,7 @@ use super::{Moment, TaskState, admission, input};
 /// Says whether it made a continuation.
 pub(super) fn continue_if_prompted(state: &mut TaskState, moment: &mut Moment) -> bool {
     // A result that waits for its files may yet close the task, or give it away.
-    let is_finishing = state.runs.iter().any(|run| run.has_accepted_result() && run.holding().is_some());
+    let is_finishing = state.runs.iter().any(|run| run.is_finishing());
     if is_finishing || state.open_continuation().is_some() || admission::check_could_run(state).is_err() {
         return false;
     }

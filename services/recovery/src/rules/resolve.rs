@@ -93,7 +93,7 @@ fn check_agent(state: &TaskState, action: &Action, asker: &Asker, resolution: Re
 fn check_back_to_todo(state: &TaskState, action: &Action, asker: &Author) -> Result<(), Refusal> {
     let facts = &state.task.facts;
     admission::check_no_live_run(state)?;
-    if state.latest_run().is_some_and(|run| run.has_accepted_result() && run.holding().is_some()) {
+    if state.latest_run().is_some_and(|run| run.is_finishing()) {
         return Err(
             Reason::TaskHeld.because("a result waits for its files, and settles this action: RetryTask hurries that")
         );
@@ -160,8 +160,7 @@ pub fn resolve(
         action.settle(moment, resolution.outcome);
     }
     let why = "its action was resolved";
-    let stranded = state.latest_run().filter(|run| !run.is_unsettled()).map(|run| run.id);
-    stranded.into_iter().for_each(|run| ending::supersede_result(state, moment, run, why));
+    ending::supersede_stranded_result(state, moment, why);
     state.task.set_status(moment, resolution.status);
     match (resolution.status, state.open_continuation_mut()) {
         (Status::Todo, Some(open)) => {

@@ -111,6 +111,11 @@ impl Run {
         matches!(self.ended(), Some(Ended { result: Some((_, ResultState::Accepted)), .. }))
     }
 
+    /// Whether its result still waits for its files.
+    pub(super) fn is_finishing(&self) -> bool {
+        self.has_accepted_result() && self.holding().is_some()
+    }
+
     /// Every way out of being live goes through here, so every one of them owes a save.
     pub(super) fn close(&mut self, state: RunState, now: Time) {
         // A run that was ended from outside may not know yet, until its lease is over.

@@ -57,9 +57,7 @@ pub(super) fn instruct(state: &mut TaskState, moment: &mut Moment) {
         Some(open) => open.hurry(moment.now),
         None => {}
     }
-    // Its files were recovered by hand, so nothing would ever commit it.
-    let stranded = state.latest_run().filter(|run| !run.is_unsettled()).map(|run| run.id);
-    stranded.into_iter().for_each(|run| ending::supersede_result(state, moment, run, why));
+    ending::supersede_stranded_result(state, moment, why);
     action::retire_episode(state, moment);
     begin_anew(state);
 }
