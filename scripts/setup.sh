@@ -68,6 +68,32 @@ need_postgres() {
     have initdb || system_install postgresql postgresql-server postgresql-server postgresql || conda_install postgresql
 }
 
+have_dovecot() { PATH=$PATH:/usr/sbin:/usr/local/sbin have dovecot; }
+
+# The tests start their own Dovecot, on loopback. Debian's package would also start one on every address, now and at
+# each boot, so that is turned off. A Dovecot that the machine had before is left as it is.
+need_dovecot() {
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    if have_dovecot; then
+        # Only Debian packages the IMAP server apart.
+        if ! have apt-get || [ ! -d /usr/lib/dovecot ] || [ -x /usr/lib/dovecot/imap ]; then return; fi
+        fail "install dovecot-imapd, which also turns IMAP on in the Dovecot that this machine has"
+    fi
+    if have apt-get && [ -d /run/systemd/system ]; then
+        "${as_root[@]}" systemctl mask --runtime dovecot.service dovecot.socket || fail "install Dovecot's IMAP server"
+    fi
+    system_install dovecot-imapd dovecot dovecot dovecot || fail "install Dovecot's IMAP server"
+    have apt-get || return 0
+    if [ -d /run/systemd/system ]; then
+        "${as_root[@]}" systemctl unmask --runtime dovecot.service dovecot.socket
+        "${as_root[@]}" systemctl disable --now dovecot.service dovecot.socket
+    else
+        "${as_root[@]}" update-rc.d dovecot disable
+        "${as_root[@]}" invoke-rc.d dovecot stop
+    fi
+}
+
 # The oldest that both oidc-provider and eslint support is 18.18.
 have_node() {
     have node && have npm && printf '%s\n' v18.18.0 "$(node --version)" | sort --version-sort --check=quiet

@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 const ROOT: &str = "../../proto";
-const SERVICES: [&str; 11] = [
+const SERVICES: [&str; 13] = [
     "belay/common/v1/errors.proto",
     "belay/authority/v1/authority.proto",
     "belay/authority/v1/principals.proto",
     "belay/authority/v1/tokens.proto",
     "belay/provider/v1/reference.proto",
     "belay/recovery/v1/diagnosis.proto",
+    "belay/recovery/v1/effects.proto",
     "belay/recovery/v1/events.proto",
     "belay/recovery/v1/recovery.proto",
     "belay/recovery/v1/repair.proto",
+    "belay/verifier/v1/verifier.proto",
     "belay/workspace/v1/holds.proto",
     "belay/workspace/v1/workspace.proto",
 ];

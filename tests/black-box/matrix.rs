@@ -23,7 +23,10 @@ const ACCEPT: &str = "UPDATE_ACCESS_MATRIX";
 const CALLS_AT_ONCE: usize = 8;
 
 /// The packages that have no rows, and why.
-const EXEMPT: [(&str, &str); 1] = [("belay.provider.v1", "Belay is its client, and a provider checks its own token")];
+const EXEMPT: [(&str, &str); 2] = [
+    ("belay.provider.v1", "Belay is its client, and a provider checks its own token"),
+    ("belay.verifier.v1", "the same, for a verifier"),
+];
 
 /// A row, and the task that it is asked about.
 struct Case<'a> {

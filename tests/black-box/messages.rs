@@ -205,7 +205,16 @@ async fn an_unknown_outcome_holds_even_a_persons(office: &Office) {
     assert_eq!(post(owner, task, "go on").await.waits_on(), Ground::Action);
     assert_eq!(owner.retry(task, run_id(&run)).await, RetryOutcome::NothingToRetry);
     assert_eq!(refused(platform.try_start(task, "").await), Reason::BoardDecides);
-    owner.reopen(task).await.unwrap();
+    assert_eq!(refused(owner.reopen(task).await), Reason::WrongCause);
+    let action_id = platform.get(task).await.actions.remove(0).id;
+    let reconcile = ReconcileExecutionRequest {
+        request_id: belay_client::request_id(),
+        target: Some(RepairTarget { task_id: task.into(), action_id, run_id: run_id(&run).into() }),
+        execution: Execution::NotPerformed.into(),
+        evidence: "the provider's log has no such call".into(),
+        ..Default::default()
+    };
+    owner.recovery.repairs(&owner.token).reconcile_execution(reconcile).await.unwrap();
     assert_eq!(given(&platform.start(task).await), ["go on"]);
 }
 

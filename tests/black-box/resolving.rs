@@ -116,7 +116,7 @@ async fn a_hold_or_a_busy_agent_only_queues_the_continuation(desk: &mut Desk) {
 async fn a_cause_with_its_own_call_is_refused_by_naming_that(desk: &mut Desk) {
     desk.first_run("invalid", plain(), failure(Ending::WorkspaceValidation)).await;
     desk.first_run("unknown", plain(), failure(Ending::UnknownOutcome)).await;
-    for (name, call) in [("unsaved", "RecoverWorkspace"), ("invalid", "RetryTask"), ("unknown", "ReopenTask")] {
+    for (name, call) in [("unsaved", "RecoverWorkspace"), ("invalid", "RetryTask"), ("unknown", "ReconcileExecution")] {
         let action = only_action(&desk.task(name).await).clone();
         for request in [back_to_todo(&action), resolution(&action, ActionOutcome::Cancelled, TaskStatus::Done)] {
             let refusal = Refusal::from(desk.unchanged(name, resolve(&desk.owner, request)).await.unwrap_err());

@@ -2,11 +2,16 @@
 //
 // Three things hold whatever this file says:
 // - Nobody but Belay's own services reaches another company, and only instance admins manage the instance.
-// - An agent may do nothing that its responsible person may not, but report on its run and ask who it is.
+// - An agent may do nothing that its responsible person may not, but report on its run and its effects, and ask who it is.
 // - Whoever is denied, and may not read the resource, is told that it does not exist.
 
 @id("anyone may ask who they are")
 permit (principal, action == Action::"who_am_i", resource);
+
+// Recovery refuses all but the attempt's sender, and the platform of its run.
+@id("whoever could have begun an effect may say how it ended")
+permit (principal, action == Action::"report_effect", resource)
+when { principal is Person || principal is Agent || principal is Platform || principal is Connector };
 
 // What nobody may
 
@@ -32,6 +37,10 @@ unless { principal.key == "standing" };
 @id("an agent resolves only with standard trust")
 forbid (principal is Agent, action == Action::"resolve_action", resource)
 unless { principal.trust == "standard" };
+
+@id("an agent begins effects only in a run, and for that run's task")
+forbid (principal is Agent, action == Action::"begin_effect", resource)
+unless { principal.key == "run" && principal.tasks.contains(resource.task) };
 
 // People
 
@@ -79,8 +88,12 @@ when { principal.instance_admin };
 permit (principal is Agent, action == Action::"report_run", resource)
 when { principal.key == "run" && principal.run == resource.run };
 
-@id("a run reads its own task, and adds files and messages to it")
-permit (principal is Agent, action in [Action::"read_task", Action::"add_attachment", Action::"post_message"], resource)
+@id("a run reads its own task, and adds files, messages and effects to it")
+permit (
+  principal is Agent,
+  action in [Action::"read_task", Action::"add_attachment", Action::"post_message", Action::"begin_effect"],
+  resource
+)
 when { principal.key == "run" && principal.tasks.contains(resource.task) };
 
 @id("a company's agents read its tasks")
@@ -108,7 +121,8 @@ permit (
     Action::"task:read", Action::"put_task", Action::"start_run", Action::"report_run", Action::"stop_run",
     Action::"claim_continuations", Action::"add_attachment", Action::"put_company_settings",
     Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"set_workspace_privacy",
-    Action::"checkpoint_sandbox", Action::"post_message", Action::"set_gate", Action::"put_conversation"
+    Action::"checkpoint_sandbox", Action::"post_message", Action::"set_gate", Action::"put_conversation",
+    Action::"begin_effect"
   ],
   resource
 );
@@ -131,6 +145,10 @@ permit (
   action in [Action::"put_connection", Action::"put_conversation", Action::"post_message", Action::"watch_events"],
   resource
 );
+
+// Recovery keeps a connector to its own connections.
+@id("a connector sends effects")
+permit (principal is Connector, action in [Action::"claim_effects", Action::"begin_effect"], resource);
 
 @id("services ask about their callers")
 permit (principal, action == Action::"check_others", resource)

@@ -40,15 +40,23 @@ CREATE INDEX gates_in_order ON gates (company_id, position);
 CREATE TABLE connections (
     company_id   uuid NOT NULL,
     id           text NOT NULL,
+    connector    text NOT NULL,
     app          text NOT NULL,
     revision     bigint NOT NULL,
     active       boolean NOT NULL,
     senders      text[] NOT NULL,
     repositories text[] NOT NULL,
-    PRIMARY KEY (company_id, id)
+    mailbox      text,
+    verifier     text,
+    mail_user    text,
+    -- A secret's name.
+    secret       text,
+    sent_folder  text,
+    PRIMARY KEY (company_id, id),
+    CONSTRAINT a_mailbox_is_whole CHECK (num_nulls(mailbox, verifier, mail_user, secret) IN (0, 4))
 );
 
--- A task's row is the lock for its runs, saves, continuations and actions.
+-- A task's row is the lock for its runs, saves, continuations, actions and effects.
 CREATE TABLE tasks (
     company_id            uuid NOT NULL,
     id                    text NOT NULL,
@@ -82,6 +90,7 @@ CREATE TABLE tasks (
     connection_id         text,
     conversation_owner    text,
     messages              bigint NOT NULL DEFAULT 0,
+    has_effects           boolean NOT NULL DEFAULT false,
     request_message_id    uuid,
     agent_runs            integer NOT NULL DEFAULT 0,
     reset_at              timestamptz,
@@ -112,7 +121,7 @@ CREATE TABLE continuations (
     agent_id             text NOT NULL,
     cause                text NOT NULL CHECK (cause IN (
         'requested', 'failed_run', 'repair', 'unsaved_result', 'retry', 'reconstruction', 'rate_limit', 'message',
-        'agent_message', 'monitor', 'unblocked', 'resolution')),
+        'agent_message', 'monitor', 'unblocked', 'resolution', 'reconciliation')),
     instruction          text CHECK (instruction IN ('name_next_step', 'name_reviewer')),
     asker_kind           text CHECK (asker_kind IN ('person', 'agent')),
     asker_id             uuid,
@@ -129,7 +138,7 @@ CREATE TABLE continuations (
     state                text NOT NULL CHECK (state IN ('waiting', 'offered', 'consumed', 'withdrawn')),
     wait_reason          text CHECK (wait_reason IN (
         'delay', 'save', 'workspace', 'overlap', 'blocker', 'question', 'approval', 'review', 'gate', 'agent_limit',
-        'company_limit')),
+        'company_limit', 'effect')),
     -- The blocker, the gate or the limit that it waits on.
     wait_key             text,
     offered_at           timestamptz,
@@ -154,7 +163,7 @@ CREATE UNIQUE INDEX one_open_continuation_per_task ON continuations (company_id,
     WHERE state IN ('waiting', 'offered');
 -- P5: one cause admits at most one continuation.
 CREATE UNIQUE INDEX one_continuation_per_cause ON continuations (company_id, source_run_id)
-    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction', 'rate_limit');
+    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction', 'rate_limit', 'reconciliation');
 CREATE INDEX continuations_in_line ON continuations (company_id, line_workspace_id, (turn_until IS NULL), queued_at, id)
     WHERE line_workspace_id IS NOT NULL;
 CREATE INDEX continuations_waiting ON continuations (company_id, wait_reason, wait_key, queued_at, id)
@@ -185,6 +194,9 @@ CREATE TABLE runs (
         'workspace_validation', 'unknown_outcome', 'stopped', 'rate_limit')),
     -- Whether the ending is the run's or its platform's word.
     reported        boolean NOT NULL,
+    -- For a run with no workspace, an administrator's word that it stopped.
+    attested        boolean NOT NULL,
+    reconciled      boolean NOT NULL,
     ending_text     text,
     next_step       text CHECK (next_step IN ('done', 'blocked', 'in_review', 'question', 'monitor', 'person', 'idle')),
     next_subject    text,
@@ -210,6 +222,19 @@ CREATE UNIQUE INDEX one_holder_per_workspace ON runs (company_id, workspace_id) 
 CREATE UNIQUE INDEX a_continuation_is_consumed_once ON runs (company_id, continuation_id) WHERE state <> 'undone';
 CREATE INDEX runs_live_by_agent ON runs (company_id, agent_id) WHERE state IN ('starting', 'running');
 CREATE INDEX runs_unsettled ON runs (company_id, task_id) WHERE unsettled;
+
+-- What the board has said that a run did. New evidence reopens that once.
+CREATE TABLE reconciliations (
+    company_id uuid NOT NULL,
+    run_id     uuid NOT NULL,
+    number     integer NOT NULL CHECK (number IN (1, 2)),
+    execution  text NOT NULL CHECK (execution IN ('completed', 'not_performed', 'mixed')),
+    evidence   text NOT NULL,
+    person     text NOT NULL,
+    at         timestamptz NOT NULL,
+    PRIMARY KEY (company_id, run_id, number),
+    FOREIGN KEY (company_id, run_id) REFERENCES runs
+);
 
 CREATE TABLE saves (
     company_id       uuid NOT NULL,
@@ -268,18 +293,21 @@ CREATE TABLE actions (
     opened_at       timestamptz NOT NULL,
     outcome         text CHECK (outcome IN (
         'recovered', 'retired', 'attached', 'lost', 'repaired', 'retried', 'restored', 'blocked', 'false_positive',
-        'cancelled')),
+        'cancelled', 'reconciled', 'no_replay')),
     resolved_to     text,
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
     CONSTRAINT an_owning_agent_is_named CHECK ((owner = 'agent') = (owner_agent_id IS NOT NULL)),
-    CONSTRAINT an_owed_save_is_never_retired CHECK (NOT (kind = 'save' AND outcome = 'retired'))
+    CONSTRAINT an_owed_save_is_never_retired CHECK (NOT (kind = 'save' AND outcome = 'retired')),
+    -- P6.
+    CONSTRAINT only_the_board_settles_an_unknown_outcome
+        CHECK ((kind = 'unknown_outcome') = (outcome IN ('reconciled', 'no_replay')))
 );
 CREATE INDEX actions_by_task ON actions (company_id, task_id, id);
-CREATE INDEX actions_open ON actions (company_id, id) WHERE outcome IS NULL;
+CREATE INDEX actions_standing ON actions (company_id, id) WHERE outcome IS NULL OR outcome = 'no_replay';
 CREATE UNIQUE INDEX one_open_action_per_episode ON actions (company_id, task_id)
     WHERE outcome IS NULL AND kind NOT IN ('save', 'unclaimed');
-CREATE INDEX actions_open_by_task ON actions (company_id, task_id) WHERE outcome IS NULL;
+CREATE INDEX actions_standing_by_task ON actions (company_id, task_id) WHERE outcome IS NULL OR outcome = 'no_replay';
 
 CREATE TABLE messages (
     company_id          uuid NOT NULL,
@@ -314,6 +342,78 @@ CREATE TABLE messages (
 );
 CREATE INDEX messages_waiting ON messages (company_id, task_id, number) WHERE state = 'waiting';
 CREATE INDEX messages_by_run ON messages (company_id, run_id, number) WHERE run_id IS NOT NULL;
+
+CREATE TABLE effects (
+    company_id        uuid NOT NULL,
+    task_id           text NOT NULL,
+    key               text NOT NULL,
+    id                uuid NOT NULL,
+    position          uuid NOT NULL,
+    kind              text NOT NULL
+        CHECK (kind IN ('chat_post', 'email', 'provider_action', 'task_start', 'file_transfer', 'command')),
+    connection_id     text,
+    connector         text,
+    summary           text NOT NULL,
+    payload           text NOT NULL,
+    question_id       text,
+    phases            text[] NOT NULL,
+    mailbox           text,
+    message_id        text,
+    queued            boolean NOT NULL,
+    created_at        timestamptz NOT NULL,
+    version           bigint NOT NULL,
+    state             text NOT NULL CHECK (state IN ('pending', 'sending', 'delivered', 'failed', 'unknown', 'cancelled')),
+    -- While pending, when it may be sent. While sending, the end of the lease.
+    due_at            timestamptz,
+    results           text[] NOT NULL,
+    -- The number of its latest attempt, and the budget of its current phase.
+    attempts          integer NOT NULL,
+    used              integer NOT NULL,
+    allowed           integer NOT NULL,
+    may_be_duplicated boolean NOT NULL,
+    -- Delivery belongs to the claim streams, and is no part of the task's state.
+    delivered_to      uuid,
+    redeliver_at      timestamptz,
+    PRIMARY KEY (company_id, task_id, key),
+    FOREIGN KEY (company_id, task_id) REFERENCES tasks,
+    CONSTRAINT a_connection_has_its_connector CHECK ((connection_id IS NULL) = (connector IS NULL)),
+    CONSTRAINT a_queued_effect_has_a_connection CHECK (NOT queued OR connection_id IS NOT NULL),
+    CONSTRAINT an_active_effect_is_due CHECK ((state IN ('pending', 'sending')) = (due_at IS NOT NULL)),
+    CONSTRAINT an_effect_keeps_its_budget CHECK (used <= allowed - (state = 'pending')::int),
+    CONSTRAINT delivered_means_every_phase
+        CHECK ((state = 'delivered') = (cardinality(results) = greatest(cardinality(phases), 1)))
+);
+CREATE INDEX effects_in_order ON effects (company_id, position);
+CREATE INDEX effects_by_task ON effects (company_id, task_id, position);
+CREATE INDEX effects_undelivered ON effects (company_id, state, position) WHERE state <> 'delivered';
+CREATE INDEX effects_open ON effects (company_id, task_id)
+    WHERE state IN ('sending', 'unknown') OR (state = 'pending' AND queued);
+CREATE INDEX effects_offered ON effects (company_id, connection_id, position) WHERE state = 'pending' AND queued;
+
+CREATE TABLE effect_attempts (
+    company_id uuid NOT NULL,
+    task_id    text NOT NULL,
+    key        text NOT NULL,
+    number     integer NOT NULL CHECK (number > 0),
+    phase      text,
+    sender_id  text NOT NULL,
+    sender     text NOT NULL,
+    run_id     uuid,
+    began_at   timestamptz NOT NULL,
+    outcome    text CHECK (outcome IN ('delivered', 'failed', 'rejected', 'rate_limited', 'unknown')),
+    ended_at   timestamptz,
+    end_text   text,
+    decision   text CHECK (decision IN ('mark_delivered', 'cancel', 'retry_anyway', 'replay', 'sent', 'failed')),
+    decider    text,
+    note       text,
+    PRIMARY KEY (company_id, task_id, key, number),
+    FOREIGN KEY (company_id, task_id, key) REFERENCES effects,
+    CONSTRAINT an_end_is_whole CHECK (num_nulls(outcome, ended_at, end_text) IN (0, 3)),
+    CONSTRAINT a_decision_is_whole CHECK (num_nulls(decision, decider, note) IN (0, 3))
+);
+-- P6: no attempt begins beside or after one that may have happened, unless a person has decided on that one.
+CREATE UNIQUE INDEX one_undecided_attempt_per_effect ON effect_attempts (company_id, task_id, key)
+    WHERE decision IS NULL AND (outcome IS NULL OR outcome = 'unknown');
 
 -- When each task next needs the worker. This one table answers both "when to wake" and "what to take".
 CREATE TABLE agenda (

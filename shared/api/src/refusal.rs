@@ -40,11 +40,11 @@ impl Reason {
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied | Self::AllowanceSpent => Code::PermissionDenied,
             Self::CursorExpired => Code::OutOfRange,
-            Self::RateLimited | Self::InputFull | Self::ReaderTooSlow => Code::ResourceExhausted,
+            Self::RateLimited | Self::InputFull | Self::EffectsFull | Self::ReaderTooSlow => Code::ResourceExhausted,
             Self::NameTaken => Code::AlreadyExists,
             Self::NotFound => Code::NotFound,
             Self::InvalidArgument | Self::RequestIdReused => Code::InvalidArgument,
-            Self::VersionConflict | Self::StartUndone | Self::ActionSettled => Code::Aborted,
+            Self::VersionConflict | Self::StartUndone | Self::ActionSettled | Self::EffectStale => Code::Aborted,
             Self::Unavailable => Code::Unavailable,
             Self::Unspecified | Self::Internal => Code::Internal,
             Self::TaskClosed
@@ -79,6 +79,18 @@ impl Reason {
             | Self::RightLost
             | Self::ChannelRefused
             | Self::TaskHeld
+            | Self::EffectSending
+            | Self::EffectUnknown
+            | Self::EffectSettled
+            | Self::EffectNotDue
+            | Self::WrongConnection
+            | Self::QuestionClosed
+            | Self::EmailMismatch
+            | Self::VerifierFailed
+            | Self::RunEnded
+            | Self::WrongRun
+            | Self::FilesUnsettled
+            | Self::CompetingAction
             | Self::NoOpenBlocker => Code::FailedPrecondition,
         }
     }

@@ -81,7 +81,11 @@ pub fn note(field: &str, value: &str) -> Result<String, Refusal> {
 
 /// Free text that must never be refused.
 pub fn cut_to_fit(value: &str) -> String {
-    without_nul(&value.chars().take(NOTE_CHARACTERS).collect::<String>())
+    cut_to(NOTE_CHARACTERS, value)
+}
+
+pub fn cut_to(characters: usize, value: &str) -> String {
+    without_nul(&value.chars().take(characters).collect::<String>())
 }
 
 pub fn without_nul(value: &str) -> String {

@@ -8,7 +8,7 @@ use belay_client::request_id;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::rows::Row;
+use super::rows::{self, Row};
 use crate::support::api::{Api, text};
 use crate::support::deployment::Deployment;
 use crate::support::platform::{failure, run_id, save};
@@ -110,7 +110,7 @@ pub struct Ids {
     pub snapshot: String,
 }
 
-/// A task that has had a run, and has a live one with a filled sandbox.
+/// A task that has had a run, and has a live one with a filled sandbox and an unknown effect.
 #[derive(Clone, Default)]
 pub struct Place {
     pub ids: Ids,
@@ -179,6 +179,7 @@ impl Cast {
         owner.call("SetGrant", json!({"principal_name": "manager", "grant": "runtime:manage", "granted": true})).await;
         owner.call("PutService", json!({"name": "connector", "kind": "PRINCIPAL_KIND_CONNECTOR"})).await;
         self.add(Who::Connector, owner, json!({"principal_name": "connector"})).await;
+        self.callers[&Who::Connector].call("PutConnection", json!({"connection": {"id": "chat", "app": "chat"}})).await;
     }
 
     /// The owner answers for each, so that no agent is held back by its responsible person.
@@ -235,6 +236,9 @@ impl Cast {
         let snapshot = text(&api.call("CheckpointSandbox", json!({"run_id": run})).await, "/snapshot_id");
         let attachment = api.call("AddAttachment", json!({"task_id": task, "tar": {"notes": "text"}})).await;
         let attachment = text(&attachment, "/attachment/id");
+        let (sender, named) = (api.with(&live.run_token), Ids { task: task.clone(), ..Ids::default() });
+        sender.call("BeginEffect", rows::effect(&named)).await;
+        sender.call("CompleteEffect", rows::completion(&named)).await;
         let tokens = [(Who::Run, live.run_token), (Who::Hold, live.hold_token), (Who::DeadRun, dead.run_token)];
         Place {
             ids: Ids {

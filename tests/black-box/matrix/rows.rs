@@ -49,7 +49,7 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    [decisions(), principals(), tokens(), recovery(), repairs(), deciding(), workspaces(), holds()]
+    [decisions(), principals(), tokens(), recovery(), repairs(), deciding(), effects(), workspaces(), holds()]
         .into_iter()
         .flatten()
         .collect()
@@ -166,6 +166,10 @@ fn repairs() -> Vec<Row> {
         }),
         row("RecordFileRepair", |it| json!({"target": target(it), "evidence": EVIDENCE})),
         row("AbandonHold", |it| json!({"target": target(it), "reason": "stuck"})),
+        row(
+            "ReconcileExecution",
+            |it| json!({"target": target(it), "execution": "EXECUTION_MIXED", "evidence": EVIDENCE}),
+        ),
     ]
 }
 
@@ -189,6 +193,37 @@ fn deciding() -> Vec<Row> {
         row("DiagnoseWakes", task),
         row("DiagnoseSubtree", task),
         row("WatchEvents", nothing),
+    ]
+}
+
+/// The live run's effect, which goes through the connector's connection.
+pub fn effect(it: &Ids) -> Value {
+    json!({"task_id": it.task, "key": "post", "description": {"kind": "EFFECT_KIND_CHAT_POST", "connection_id": "chat"}})
+}
+
+/// How that effect's one attempt ended.
+pub fn completion(it: &Ids) -> Value {
+    json!({"task_id": it.task, "key": "post", "attempt": 1, "outcome": "SEND_OUTCOME_UNKNOWN"})
+}
+
+fn effects() -> Vec<Row> {
+    fn target(it: &Ids) -> Value {
+        json!({"task_id": it.task, "key": "post", "connection_id": "chat", "attempt": STALE})
+    }
+    let named: Request = |it| json!({"task_id": it.task, "key": "post"});
+    vec![
+        row("QueueEffect", effect),
+        row("BeginEffect", effect),
+        row("BeginEffect", named).note("by key"),
+        row("RenewEffect", named),
+        row("CompleteEffect", completion),
+        row("ClaimEffects", |_| json!({"connection_id": "chat"})).silent(),
+        row("GetEffect", named),
+        row("ListEffects", nothing).note("the company's"),
+        row("ListEffects", |it| json!({"task_id": it.task})),
+        row("ResolveEffect", |it| json!({"target": target(it), "decision": "EFFECT_DECISION_CANCEL"})),
+        row("ReplayEffect", |it| json!({"target": target(it)})),
+        row("ResolveEmail", |it| json!({"target": target(it), "decision": "EFFECT_DECISION_FAILED"})),
     ]
 }
 

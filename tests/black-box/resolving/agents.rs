@@ -181,5 +181,5 @@ async fn an_action_lists_what_each_caller_could_use(desk: &mut Desk) {
     assert_eq!((usable(&run, "listed").await, usable(&key, "listed").await), (vec![ResolveAction], vec![]));
 
     desk.first_run("in-doubt", plain(), failure(Ending::UnknownOutcome)).await;
-    assert_eq!(usable(&desk.owner, "in-doubt").await, [ReopenTask]);
+    assert_eq!(usable(&desk.owner, "in-doubt").await, [Operation::ReconcileExecution]);
 }

@@ -20,7 +20,7 @@ pub const PATIENT: &str = "[recovery]\nlost_after = '10000h'\ntime_limit = '0s'\
 /// Runs scenarios in turn on one desk, as a deployment is slow to start. One that fails hides no other.
 #[allow(unused_macros, reason = "the benchmarks share this module")]
 macro_rules! scenarios {
-    ($desk:expr; $($scenario:ident),+ $(,)?) => {{
+    ($desk:expr; $($scenario:path),+ $(,)?) => {{
         let (mut desk, mut failed) = ($desk, Vec::new());
         $(
             let scenario = std::panic::AssertUnwindSafe($scenario(&mut desk));

@@ -94,6 +94,7 @@ pub fn connection(id: &str) -> Connection {
         app: "chat".into(),
         revision: 1,
         active: true,
+        mailbox: None,
         allowed_senders: vec!["sam".into()],
         allowed_repositories: vec!["site".into()],
     }

@@ -46,7 +46,7 @@ impl Policy {
             let grant = grant.unwrap_or_default().to_owned();
             let own = rules.policies().filter(|rule| covers(rule.action_constraint(), &uid, &groups));
             let rules = PolicySet::from_policies(own.cloned())?;
-            let is_bounded = !matches!(operation, Operation::WhoAmI | Operation::ReportRun);
+            let is_bounded = !matches!(operation, Operation::WhoAmI | Operation::ReportRun | Operation::ReportEffect);
             anyhow::Ok((operation, Action { entity: Entity::new_no_attrs(uid, groups), grant, is_bounded, rules }))
         };
         let actions = Operation::all().map(action).collect::<Result<_, _>>()?;

@@ -61,7 +61,7 @@ fn no_policy_gives_an_agent_more_than_its_responsible_person() {
         |operation| policy.decide(&agent(None), operation, &task(OURS)).unwrap().decision() == Decision::Allowed;
     assert_eq!(
         Operation::all().filter(|it| orphan(*it)).collect::<Vec<_>>(),
-        [Operation::WhoAmI, Operation::ReportRun]
+        [Operation::WhoAmI, Operation::ReportRun, Operation::ReportEffect]
     );
 }
 

@@ -79,6 +79,8 @@ impl Api {
         i64::try_from(asked.revision).map_err(|_| input::invalid("connection.revision", "fit 63 bits"))?;
         let connection = channel::Connection {
             id: input::id("connection.id", &asked.id)?,
+            connector: permit.principal().name.clone(),
+            mailbox: asked.mailbox.as_ref().map(mailbox).transpose()?,
             app: input::id("connection.app", &asked.app)?,
             revision: asked.revision,
             active: asked.active,
@@ -108,6 +110,10 @@ impl Api {
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let by_connector = permit.principal().kind() == PrincipalKind::Connector;
         let conversation = request.conversation.as_ref().map(conversation).transpose()?;
+        let name = &permit.principal().name;
+        if let Some(id) = conversation.as_ref().and_then(|it| it.connection.as_ref()).filter(|_| by_connector) {
+            store.connection(actor.company, id, Some(name)).await?;
+        }
         let put = store.command(
             &actor,
             Load::task(&request.task_id),
@@ -118,6 +124,9 @@ impl Api {
                     return Err(
                         Reason::PermissionDenied.because("a direct chat is the platform's to put, not a connector's")
                     );
+                }
+                if by_connector && state.task.conversation.is_some() && !channel::is_served_by(state, name) {
+                    return Err(Reason::PermissionDenied.because("the task's conversation is another connector's"));
                 }
                 channel::put_conversation(state, moment, conversation.clone());
                 Ok(())
@@ -147,6 +156,25 @@ fn source(origin: &Origin) -> Result<Source, Refusal> {
         conversation: input::id("origin.conversation_id", &origin.conversation_id)?,
         sender: input::id("origin.sender", &origin.sender)?,
         repository: input::optional_id("origin.repository", &origin.repository)?,
+    })
+}
+
+fn mailbox(asked: &Mailbox) -> Result<channel::Mailbox, Refusal> {
+    let address = input::id("connection.mailbox.address", asked.address.trim())?;
+    let secret = input::id("connection.mailbox.secret", &asked.secret)?;
+    // It names a file among the company's secrets, and must name no other.
+    if secret.starts_with('.') || !secret.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it)) {
+        return Err(input::invalid(
+            "connection.mailbox.secret",
+            "be a name of letters, digits, -, _ and ., with no . first",
+        ));
+    }
+    Ok(channel::Mailbox {
+        verifier: input::id("connection.mailbox.verifier", &asked.verifier)?,
+        user: input::optional_id("connection.mailbox.user", &asked.user)?.unwrap_or_else(|| address.clone()),
+        sent_folder: input::optional_id("connection.mailbox.sent_folder", &asked.sent_folder)?,
+        address,
+        secret,
     })
 }
 

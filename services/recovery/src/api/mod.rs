@@ -4,6 +4,7 @@ mod access;
 mod attachments;
 mod companies;
 mod diagnosis;
+mod effects;
 mod events;
 mod gates;
 mod input;
@@ -27,6 +28,7 @@ use belay_service::wake::Wakes;
 use belay_service::{Replies, handlers};
 
 use crate::store::{Facts, Store};
+use crate::verifiers::Verifiers;
 use crate::workspace::Workspace;
 
 #[derive(Clone)]
@@ -36,6 +38,7 @@ pub struct Api {
     pub store: Guarded<Store>,
     pub workspace: Guarded<Workspace>,
     pub authority: Guarded<AuthorityClient>,
+    pub verifiers: Guarded<Arc<Verifiers>>,
     pub wakes: Arc<Wakes>,
 }
 

@@ -9,7 +9,7 @@ use super::Api;
 use super::sight::{about_action, about_task, read};
 use super::view::View;
 use crate::rules::action::{self, ActionKind};
-use crate::store::Load;
+use crate::store::{Load, Store};
 
 impl Api {
     pub(super) async fn get_task(&self, caller: Caller, request: GetTaskRequest) -> Result<GetTaskResponse> {
@@ -51,20 +51,21 @@ impl Api {
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
+    /// The store, for a list of what belongs to one task or to all.
+    pub(super) async fn open_for_list(&self, caller: &Caller, task: Option<&str>) -> Result<&Store> {
+        let Some(task) = task else { return Ok(self.store.open(&self.permit_company::<op::ListTasks>(caller).await?)) };
+        let store = self.store.open(&self.permit_task::<op::ReadTask>(caller, task).await?);
+        store.read(caller.company()?, Load::task(task)).await?;
+        Ok(store)
+    }
+
     pub(super) async fn list_actions(
         &self,
         caller: Caller,
         request: ListActionsRequest,
     ) -> Result<ListActionsResponse> {
         let (company, task) = (caller.company()?, input::optional_id("task_id", &request.task_id)?);
-        let store = match &task {
-            Some(task) => {
-                let store = self.store.open(&self.permit_task::<op::ReadTask>(&caller, task).await?);
-                store.read(company, Load::task(task)).await?;
-                store
-            }
-            None => self.store.open(&self.permit_company::<op::ListTasks>(&caller).await?),
-        };
+        let store = self.open_for_list(&caller, task.as_deref()).await?;
         let (filter, page) =
             ((task.as_deref(), request.include_settled), Page::new(request.page_size, &request.page_token)?);
         let show =

@@ -13,9 +13,11 @@ use prost::Name;
 use super::Api;
 use super::access::asker;
 use super::view::View;
+use crate::rules::reconcile::{self, Statement};
 use crate::rules::repair::{self, Repair, Target};
 use crate::rules::save::SaveState;
-use crate::rules::{TaskState, retry};
+use crate::rules::task::Status;
+use crate::rules::{Moment, TaskState, retry, run};
 use crate::store::{Load, Locked};
 use crate::workspace::hold_ref;
 
@@ -33,6 +35,7 @@ handlers! {
         fn abandon_hold(AbandonHoldRequest) -> AbandonHoldResponse;
         fn resolve_action(ResolveActionRequest) -> ResolveActionResponse;
         fn delegate_action(DelegateActionRequest) -> DelegateActionResponse;
+        fn reconcile_execution(ReconcileExecutionRequest) -> ReconcileExecutionResponse;
     }
 }
 
@@ -41,6 +44,13 @@ struct Asked<R> {
     request_id: String,
     target: RepairTarget,
     body: R,
+}
+
+impl<R> Asked<R> {
+    fn parse_target(&self) -> Result<Target, Refusal> {
+        let action = input::uuid("target.action_id", &self.target.action_id)?;
+        Ok(Target { action, run: input::uuid("target.run_id", &self.target.run_id)? })
+    }
 }
 
 macro_rules! asked {
@@ -142,6 +152,51 @@ impl Api {
         Ok(AbandonHoldResponse { task: self.repair::<op::AbandonHold>(caller, asked!(request), parsed).await? })
     }
 
+    async fn reconcile_execution(
+        &self,
+        caller: Caller,
+        request: ReconcileExecutionRequest,
+    ) -> Result<ReconcileExecutionResponse> {
+        let asked = asked!(request);
+        let permit = self.permit_task::<op::ReconcileExecution>(&caller.fresh(), &asked.target.task_id).await?;
+        let status = match Status::from_wire(request.status) {
+            None if request.status == 0 => Status::Todo,
+            Some(status @ (Status::Todo | Status::Done | Status::Cancelled | Status::InReview | Status::Blocked)) => {
+                status
+            }
+            Some(Status::Backlog | Status::InProgress) | None => {
+                return Err(input::invalid("status", "be todo, done, cancelled, in review or blocked").into());
+            }
+        };
+        let statement = Statement {
+            execution: run::Execution::from_wire(request.execution)
+                .ok_or_else(|| input::invalid("execution", "be an Execution"))?,
+            evidence: text("evidence", &request.evidence, SHORTEST_EVIDENCE)?,
+            status,
+            stopped: request.stopped,
+        };
+        let (target, asker) = (asked.parse_target()?, asker(permit.principal()).author);
+        let rule = |state: &mut _, moment: &mut _| reconcile::reconcile(state, moment, target, &statement, &asker);
+        Ok(ReconcileExecutionResponse {
+            task: self.shown(&caller, self.on_own_facts(&permit, &asked, rule).await?).await,
+        })
+    }
+
+    /// Carries out what has nothing to ask of the workspace service.
+    async fn on_own_facts<O>(
+        &self,
+        permit: &Permit<O>,
+        asked: &Asked<impl Name>,
+        rule: impl Fn(&mut TaskState, &mut Moment) -> Result<(), Refusal>,
+    ) -> Result<Option<Task>> {
+        let (store, actor, target) = (self.store.open(permit), permit.actor(), asked.parse_target()?);
+        let load = Load { action: Some(target.action), ..Load::run(&asked.target.task_id, target.run) };
+        let (own, identical) =
+            (Receipt::new(&actor, &asked.request_id, &asked.body)?, Receipt::of_content(actor.company, &asked.body));
+        let show = |state: &_, ()| View::new(state, &store.settings).for_caller(permit.principal()).task();
+        store.command_once(&actor, load, &[&own, &identical], rule, show).await.map(Some)
+    }
+
     /// Repairs are rare and weighty, so the caller's rights are read anew.
     async fn repair<O: Op>(
         &self,
@@ -162,14 +217,20 @@ impl Api {
         let task = asked.target.task_id.as_str();
         let (store, workspace, actor) = (self.store.open(&permit), self.workspace.open(&permit), permit.actor());
         let (repair, mut note) = parsed?;
-        let action = input::uuid("target.action_id", &asked.target.action_id)?;
-        let target = Target { action, run: input::uuid("target.run_id", &asked.target.run_id)? };
+        let target = asked.parse_target()?;
         let receipts = Receipts::new(&actor, &asked, target, &repair)?;
         let (load, asker) = (Load::run(task, target.run), asker(permit.principal()).author);
 
         let mut locked = store.lock(&actor, load).await?;
         if let Some(first) = receipts.first_reply(&mut locked).await? {
             return Ok(Some(first));
+        }
+        if let Repair::ConfirmOwnerStop { owner } = &repair
+            && locked.state().run(target.run).is_some_and(|run| run.workspace.is_none())
+        {
+            drop(locked);
+            let rule = |state: &mut _, moment: &mut _| reconcile::attest(state, moment, target, owner, &note);
+            return self.on_own_facts(&permit, &asked, rule).await;
         }
         let hold = hold_ref(actor.company, task, target.run, repair::check(locked.state(), target, &repair)?);
         drop(locked);
@@ -191,15 +252,12 @@ impl Api {
             }
             let (due, note) =
                 (receipts.due(locked.state()), receipts.audits(&mut locked).await?.then_some(note.as_str()));
-            locked
-                .decide(|state, moment| repair::apply(state, moment, target, (&repair, &asker), note, &findings))
-                .await??;
-            let reply = View::new(locked.state(), &store.settings).for_caller(permit.principal()).task();
-            for receipt in due {
-                receipt.record(locked.transaction(), &reply).await?;
-            }
-            locked.commit().await?;
-            Ok(Some(reply))
+            let answer = locked.answer(
+                &due,
+                |state, moment| repair::apply(state, moment, target, (&repair, &asker), note, &findings),
+                |state, ()| View::new(state, &store.settings).for_caller(permit.principal()).task(),
+            );
+            answer.await.map(Some)
         })
         .await
     }
@@ -236,12 +294,7 @@ impl Receipts {
 
     async fn first_reply(&self, locked: &mut Locked) -> Result<Option<Task>> {
         let [own, identical] = self.due(locked.state());
-        for receipt in [own].into_iter().chain(&self.identical_when_owed).chain([identical]) {
-            if let Some(first) = receipt.replay(locked.transaction()).await? {
-                return Ok(Some(first));
-            }
-        }
-        Ok(None)
+        locked.first_reply(&Vec::from_iter([own].into_iter().chain(&self.identical_when_owed).chain([identical]))).await
     }
 
     async fn audits(&self, locked: &mut Locked) -> Result<bool> {

@@ -9,6 +9,7 @@ use belay_service::{Result, input};
 use super::Api;
 use super::access::asker;
 use super::view::View;
+use crate::rules::TaskState;
 use crate::rules::action::ActionOutcome;
 use crate::rules::resolve::{self, Resolution};
 use crate::rules::task::Status;
@@ -34,18 +35,13 @@ impl Api {
             if let Some(first) = own.replay(locked.transaction()).await? {
                 return Ok(first);
             }
-            let show = |state: &_| View::new(state, &store.settings).for_caller(permit.principal()).task();
+            let show = |state: &TaskState| View::new(state, &store.settings).for_caller(permit.principal()).task();
             if !resolve::check(locked.state(), id, &asker, resolution)? {
                 let first = identical.replay(locked.transaction()).await?;
                 return Ok(first.unwrap_or_else(|| show(locked.state())));
             }
-            locked.decide(|state, moment| resolve::resolve(state, moment, id, (&asker, resolution), &note)).await??;
-            let reply = show(locked.state());
-            for receipt in [&own, &identical] {
-                receipt.record(locked.transaction(), &reply).await?;
-            }
-            locked.commit().await?;
-            Ok(reply)
+            let rule = |state: &mut _, moment: &mut _| resolve::resolve(state, moment, id, (&asker, resolution), &note);
+            locked.answer(&[&own, &identical], rule, |state, ()| show(state)).await
         });
         Ok(ResolveActionResponse { task: self.shown(&caller, Some(task.await?)).await })
     }

@@ -11,6 +11,7 @@ use belay_service::database::until_no_race;
 use belay_service::guard::{Actor, Caller, Permit, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Result, input};
+use prost::Message as _;
 use tokio::time::Instant;
 
 use super::view::{self, View};
@@ -23,6 +24,9 @@ use crate::workspace::hold_ref;
 
 /// A run may miss all but one of these before it is lost.
 const HEARTBEATS_PER_LEASE: u32 = 4;
+/// What a continuation is told of its task's effects.
+const MOST_EFFECTS: usize = 500;
+const EFFECT_BYTES: usize = 128 << 10;
 
 impl Api {
     /// The first step's receipt names the starting run, so a repeat of the request resumes a start that was cut short.
@@ -53,6 +57,7 @@ impl Api {
             started.heartbeat_interval = Some(duration(store.settings.lost_after / HEARTBEATS_PER_LEASE));
             self.add_tokens(&permit, started).await?;
             self.add_input(&permit, started).await?;
+            self.add_effects(&permit, started).await?;
         }
         Ok(reply)
     }
@@ -70,6 +75,7 @@ impl Api {
                 continuation::Cause::Retry => Operation::RetryTask,
                 continuation::Cause::Resolution => Operation::ResolveAction,
                 continuation::Cause::Reconstruction => Operation::ReconstructWorkspace,
+                continuation::Cause::Reconciliation => Operation::ReconcileExecution,
                 _ => Operation::PostMessage,
             };
             let who = author.id.map_or_else(|| Who::Name(author.name.clone()), |id| Who::PersonId(id.to_string()));
@@ -92,6 +98,20 @@ impl Api {
         let (Some(run), Some(continuation)) = (&started.run, &mut started.continuation) else { return Ok(()) };
         let given = self.store.open(permit).delivered(permit.actor().company, input::uuid("run", &run.id)?).await?;
         continuation.messages = given.iter().map(|message| view::message(&run.task_id, message)).collect();
+        Ok(())
+    }
+
+    /// The newest that fit beside a full load of input.
+    async fn add_effects(&self, permit: &Permit<op::StartRun>, started: &mut Started) -> Result<()> {
+        let Some(continuation) = &mut started.continuation else { return Ok(()) };
+        let (store, task) = (self.store.open(permit), &continuation.task_id);
+        let newest = store.newest_effects(permit.actor().company, task, MOST_EFFECTS as i64 + 1).await?;
+        let mut room = EFFECT_BYTES;
+        let fits = |effect: &Effect| room.checked_sub(effect.encoded_len()).map(|left| room = left).is_some();
+        continuation.effects =
+            newest.iter().take(MOST_EFFECTS).map(|it| view::effect(task, it)).take_while(fits).collect();
+        continuation.effects.reverse();
+        continuation.effects_cut = continuation.effects.len() < newest.len();
         Ok(())
     }
 

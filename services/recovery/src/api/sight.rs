@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use belay_api::authority::Operation;
-use belay_api::recovery::{Action, Gate, GateScope, Task};
+use belay_api::recovery::{Action, Effect, Gate, GateScope, Task};
 use belay_service::Result;
 use belay_service::guard::Caller;
 
@@ -58,6 +58,10 @@ pub(super) fn about_action(action: &Action) -> impl Iterator<Item = Question<'_>
     action.operations().map(|operation| (action.task_id.as_str(), operation)).chain([read(&action.repair_task_id)])
 }
 
+pub(super) fn about_effect(effect: &Effect) -> impl Iterator<Item = Question<'_>> {
+    effect.operations().map(|operation| (effect.task_id.as_str(), operation))
+}
+
 /// The task that a gate names, if it names one.
 pub(super) fn subtree(gate: &Gate) -> Option<&str> {
     (gate.scope() == GateScope::Subtree).then_some(&gate.key)
@@ -96,8 +100,14 @@ impl Sight {
 
     pub fn action(&self, mut action: Action) -> Action {
         self.hide(&mut action.repair_task_id);
-        let operations =
-            action.operations().filter(|operation| self.allows(&action.task_id, *operation)).map(i32::from).collect();
-        Action { operations, ..action }
+        Action { operations: self.allowed(&action.task_id, action.operations()), ..action }
+    }
+
+    pub fn effect(&self, effect: Effect) -> Effect {
+        Effect { operations: self.allowed(&effect.task_id, effect.operations()), ..effect }
+    }
+
+    fn allowed(&self, task: &str, operations: impl Iterator<Item = Operation>) -> Vec<i32> {
+        operations.filter(|operation| self.allows(task, *operation)).map(i32::from).collect()
     }
 }

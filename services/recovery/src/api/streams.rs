@@ -1,14 +1,19 @@
-//! `WatchTask` and `ClaimContinuations`. Each sleeps until a commit wakes it.
+//! `WatchTask`, `ClaimContinuations` and `ClaimEffects`. Each sleeps until a commit wakes it.
 
 use async_stream::try_stream;
 use belay_api::recovery::*;
-use belay_service::guard::{Caller, op};
+use belay_service::guard::{Caller, Permit, op};
 use belay_service::{Replies, Result, input};
+use futures::Stream;
+use sqlx::FromRow;
+use sqlx::postgres::PgRow;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Api;
-use super::view::View;
-use crate::store::delivery::Claimer;
+use super::view::{self, View};
+use crate::rules::effect::Standing;
+use crate::store::delivery::{self, Claimer, Offers};
 use crate::store::{Load, Store, topic};
 
 const LARGEST_WINDOW: u32 = 1_000;
@@ -43,27 +48,64 @@ impl Api {
         request: ClaimContinuationsRequest,
     ) -> Result<Replies<ClaimContinuationsResponse>> {
         let (permit, watch) = self.watch_company::<op::ClaimContinuations>(&caller).await?;
-        let company = caller.company()?;
+        let (store, company) = (self.store.open(&permit).clone(), caller.company()?);
         let pool = input::optional_id("pool", &request.pool)?.unwrap_or_default();
-        let mut offers = self.wakes.subscribe(topic::pool(company, &pool));
-        let claimer =
-            Claimer { id: Uuid::new_v4(), company, pool, window: request.max_outstanding.clamp(1, LARGEST_WINDOW) };
-        let claim = Claim { store: self.store.open(&permit).clone(), claimer };
+        let offers = self.claim(&permit, &delivery::CONTINUATIONS, pool, request.max_outstanding);
+        Ok(watch.replies(try_stream! {
+            for await offer in offers {
+                let (task,): (String,) = offer?;
+                let state = store.read(company, Load::task(&task)).await?;
+                if let Some(offer) = state.open_continuation().filter(|open| open.is_offered()) {
+                    let continuation = View::new(&state, &store.settings).continuation(offer);
+                    yield ClaimContinuationsResponse { continuation: Some(continuation) };
+                }
+            }
+        }))
+    }
 
-        let deliveries = try_stream! {
+    pub(super) async fn claim_effects(
+        &self,
+        caller: Caller,
+        request: ClaimEffectsRequest,
+    ) -> Result<Replies<ClaimEffectsResponse>> {
+        let (permit, watch) = self.watch_company::<op::ClaimEffects>(&caller).await?;
+        let (store, company) = (self.store.open(&permit).clone(), caller.company()?);
+        let id = input::id("connection_id", &request.connection_id)?;
+        store.connection(company, &id, Some(&permit.principal().name)).await?;
+        let offers = self.claim(&permit, &delivery::EFFECTS, id, request.max_outstanding);
+        Ok(watch.replies(try_stream! {
+            for await offer in offers {
+                let (task, key): (String, String) = offer?;
+                let effect = store.effect(company, &task, &key).await?;
+                if effect.state.standing() == Standing::Pending {
+                    yield ClaimEffectsResponse { effect: Some(view::effect_with_payload(&task, &effect)) };
+                }
+            }
+        }))
+    }
+
+    /// The names of the offers that are delivered to one stream.
+    fn claim<O, T: for<'r> FromRow<'r, PgRow> + Send + Unpin>(
+        &self,
+        permit: &Permit<O>,
+        offers: &'static Offers,
+        source: String,
+        window: u32,
+    ) -> impl Stream<Item = Result<T>> + use<O, T> {
+        let (company, window) = (permit.actor().company, window.clamp(1, LARGEST_WINDOW));
+        let claimer = Claimer { id: Uuid::new_v4(), company, offers, source, window };
+        let mut news = self.wakes.subscribe(claimer.topic());
+        let claim = Claim { store: self.store.open(permit).clone(), claimer };
+        try_stream! {
             let Claim { store, claimer } = &claim;
             loop {
-                for task in store.deliver(claimer).await? {
-                    let state = store.read(company, Load::task(&task)).await?;
-                    if let Some(offer) = state.open_continuation().filter(|open| open.is_offered()) {
-                        let continuation = View::new(&state, &store.settings).continuation(offer);
-                        yield ClaimContinuationsResponse { continuation: Some(continuation) };
-                    }
+                let wake_at = store.next_delivery(claimer).await?.map(|pause| Instant::now() + pause);
+                for name in store.deliver(claimer).await? {
+                    yield name;
                 }
-                offers.sleep(store.next_redelivery(claimer).await?).await?;
+                news.sleep(wake_at.map(|time| time.saturating_duration_since(Instant::now()))).await?;
             }
-        };
-        Ok(watch.replies(deliveries))
+        }
     }
 }
 

@@ -22,7 +22,8 @@ stored_enum! {
 }
 stored_enum! {
     ActionOutcome: wire::ActionOutcome {
-        Recovered, Retired, Attached, Lost, Repaired, Retried, Restored, Blocked, FalsePositive, Cancelled,
+        Recovered, Retired, Attached, Lost, Repaired, Retried, Restored, Blocked, FalsePositive, Cancelled, Reconciled,
+        NoReplay,
     }
 }
 
@@ -67,7 +68,7 @@ pub struct Action {
     pub repair_task: Option<String>,
     pub opened_at: Time,
     pub outcome: Option<ActionOutcome>,
-    /// The status that `ResolveAction` gave the task.
+    /// The status that `ResolveAction` or `ReconcileExecution` gave the task.
     pub resolved_to: Option<Status>,
 }
 
@@ -98,6 +99,11 @@ impl Action {
         self.cause.kind()
     }
 
+    /// Whether it is open, or still blocks replay.
+    pub fn stands(&self) -> bool {
+        matches!(self.outcome, None | Some(ActionOutcome::NoReplay))
+    }
+
     fn is_open_for(&self, subject: Subject) -> bool {
         self.outcome.is_none() && Subject::of(self.cause, self.run) == subject
     }
@@ -123,6 +129,18 @@ pub fn board_decides(state: &TaskState) -> bool {
 
 pub(super) fn has_unknown_outcome(state: &TaskState) -> bool {
     of_episode(state).is_some_and(|action| action.kind() == ActionKind::UnknownOutcome)
+}
+
+/// Whether the board has said what the last run did, and that it is not to be replayed.
+pub(super) fn forbids_replay(state: &TaskState) -> bool {
+    state.actions.iter().any(|action| action.outcome == Some(ActionOutcome::NoReplay))
+}
+
+/// A person's new instruction is no replay.
+pub(super) fn allow_runs(state: &mut TaskState, moment: &mut Moment) {
+    for action in state.actions.iter_mut().filter(|action| action.outcome == Some(ActionOutcome::NoReplay)) {
+        action.settle(moment, ActionOutcome::Reconciled);
+    }
 }
 
 /// Opens an action, or brings the open one of the same kind up to date.

@@ -11,7 +11,7 @@ use super::continuation::{self, Cause, Continuation, ContinuationState, Wait, Wa
 use super::input::{self, Author};
 use super::line::Share;
 use super::save::SaveState;
-use super::{EventKind, Moment, TaskState, channel};
+use super::{EventKind, Moment, TaskState, channel, effect};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -80,9 +80,16 @@ fn check_nobody_holds_it(state: &TaskState) -> Result<(), Refusal> {
     } else if has_unacknowledged_loss(state) {
         Err(Reason::LossUnacknowledged
             .because(format!("a result of task {id:?} was lost: ReconstructWorkspace acknowledges that")))
+    } else if action::forbids_replay(state) {
+        Err(Reason::BoardDecides.because(format!(
+            "the board ruled out a replay of task {id:?}: a person's message, ReopenTask, or ReconcileExecution with new evidence lets it run"
+        )))
     } else if action::board_decides(state) {
-        let calls =
-            if action::has_unknown_outcome(state) { "ReopenTask" } else { "RetryTask, ResolveAction or ReopenTask" };
+        let calls = if action::has_unknown_outcome(state) {
+            "ReconcileExecution"
+        } else {
+            "RetryTask, ResolveAction or ReopenTask"
+        };
         Err(Reason::BoardDecides.because(format!("the board owns the next step of task {id:?}: {calls} lets it run")))
     } else {
         Ok(())
@@ -105,6 +112,11 @@ pub(super) fn own_wait(state: &TaskState) -> Option<Wait> {
     blocker.or_else(|| pending.into_iter().find(|(open, _)| open.is_some()).map(|(_, reason)| reason.into()))
 }
 
+/// P6: the next run must be told what happened, and so cannot start before somebody knows.
+pub(super) fn effect_wait(state: &TaskState) -> Option<Wait> {
+    effect::unknown(state).next().map(|_| WaitReason::Effect.into())
+}
+
 pub(super) fn gate_wait(state: &TaskState) -> Option<Wait> {
     state.around.gates.first().map(|gate| Wait::on(WaitReason::Gate, &gate.id()))
 }
@@ -114,7 +126,7 @@ fn wait(state: &TaskState, continuation: &Continuation, now: Time) -> Option<Wai
     if state.runs.iter().any(|run| !run.is_live() && run.holding().is_some()) {
         return Some(WaitReason::Save.into());
     }
-    if let Some(wait) = own_wait(state).or_else(|| gate_wait(state)) {
+    if let Some(wait) = effect_wait(state).or_else(|| own_wait(state)).or_else(|| gate_wait(state)) {
         return Some(wait);
     }
     let is_full = |share| state.around.slots.get(&share).is_some_and(|slots| slots.keeps_out(continuation));

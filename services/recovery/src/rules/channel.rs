@@ -14,11 +14,24 @@ const ANYONE: &str = "*";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Connection {
     pub id: String,
+    /// The connector that first put it, and alone serves it.
+    pub connector: String,
     pub app: String,
     pub revision: u64,
     pub active: bool,
     pub senders: Vec<String>,
     pub repositories: Vec<String>,
+    pub mailbox: Option<Mailbox>,
+}
+
+/// Where a connection's sent mail can be read. Only the settings say what its verifier and its secret are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mailbox {
+    pub address: String,
+    pub verifier: String,
+    pub user: String,
+    pub secret: String,
+    pub sent_folder: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,9 +90,15 @@ fn check_intake<'a>(state: &'a TaskState, source: &Source) -> Result<&'a Connect
     Ok(connection)
 }
 
-pub(super) fn take_in(state: &TaskState, source: &Source) -> Result<Origin, Refusal> {
+/// Whether the task's conversation is on one of this connector's connections.
+pub fn is_served_by(state: &TaskState, connector: &str) -> bool {
+    state.around.connection.as_ref().is_some_and(|connection| connection.connector == connector)
+}
+
+pub(super) fn take_in(state: &TaskState, connector: &str, source: &Source) -> Result<Origin, Refusal> {
     // A connector reads no tasks, and learns of none that is not its conversation's.
-    if state.task.conversation.as_ref().is_none_or(|ours| ours.id != source.conversation || ours.connection.is_none()) {
+    let is_ours = state.task.conversation.as_ref().is_some_and(|ours| ours.id == source.conversation);
+    if !is_ours || !is_served_by(state, connector) {
         return Err(Refusal::not_found("task", &state.task.id));
     }
     let Connection { id, app, revision, .. } = check_intake(state, source)?;

@@ -11,12 +11,12 @@ belay_id!(ContinuationId);
 stored_enum! {
     Cause: wire::Cause {
         Requested, FailedRun, Repair, UnsavedResult, Retry, Reconstruction, RateLimit, Message, AgentMessage, Monitor,
-        Unblocked, Resolution,
+        Unblocked, Resolution, Reconciliation,
     }
 }
 stored_enum! {
     WaitReason: wire::WaitReason {
-        Delay, Save, Workspace, Overlap, Blocker, Question, Approval, Review, Gate, AgentLimit, CompanyLimit,
+        Delay, Save, Workspace, Overlap, Blocker, Question, Approval, Review, Gate, AgentLimit, CompanyLimit, Effect,
     }
 }
 stored_enum! {
@@ -28,7 +28,7 @@ impl Cause {
     fn goes_on(self) -> bool {
         match self {
             Self::FailedRun | Self::Repair | Self::UnsavedResult | Self::RateLimit => true,
-            Self::Retry | Self::Reconstruction | Self::Resolution => true,
+            Self::Retry | Self::Reconstruction | Self::Resolution | Self::Reconciliation => true,
             Self::Requested | Self::Message | Self::AgentMessage | Self::Monitor | Self::Unblocked => false,
         }
     }

@@ -9,7 +9,7 @@ use super::ending::{self, Report};
 use super::run::{Ending, RunState};
 use super::save::{Save, SaveState, rearm};
 use super::task::Monitor;
-use super::{EventKind, Moment, TaskState, start};
+use super::{EventKind, Moment, TaskState, effect, start};
 use crate::Settings;
 
 /// The worker's queues, most urgent first.
@@ -48,7 +48,12 @@ pub fn deadlines(state: &TaskState, settings: &Settings) -> [(Lane, Option<Time>
         let delay = (open.wait_reason() == Some(WaitReason::Delay)).then_some(open.not_before);
         [delay, open.turn_until(), unclaimed_at(state, settings)]
     });
-    let decisions = run.chain(continuation).flatten().chain(state.task.monitor_due()).chain(saves(Lane::Decide));
+    let decisions = run
+        .chain(continuation)
+        .flatten()
+        .chain(state.task.monitor_due())
+        .chain(saves(Lane::Decide))
+        .chain(effect::lease_ends(state));
     [
         (Lane::Save, saves(Lane::Save).min()),
         (Lane::Decide, decisions.min()),
@@ -59,6 +64,7 @@ pub fn deadlines(state: &TaskState, settings: &Settings) -> [(Lane, Option<Time>
 /// Does what is due, attempts aside. `hearing_since` is when this replica last began to be able to take heartbeats.
 pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
     tick_run(state, moment, hearing_since);
+    effect::tick(state, moment, hearing_since);
     rearm::tick(state, moment);
     let now = moment.now;
     if let Some(offer) = state.open_continuation_mut()

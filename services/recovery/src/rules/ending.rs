@@ -92,7 +92,10 @@ pub(super) fn end(state: &mut TaskState, moment: &mut Moment, id: RunId, report:
     let Some(run) = state.run_mut(id) else { return };
     let result = report.next_step.map(|next_step| (next_step, ResultState::Accepted));
     let Report { ending, text, details, reported, .. } = report.clone();
-    run.close(RunState::Ended(Ended { at: moment.now, ending, text, result, details, reported }), moment.now);
+    run.close(
+        RunState::Ended(Ended { at: moment.now, ending, text, result, details, reported, attested: false }),
+        moment.now,
+    );
     moment.record(EventKind::RunEnded, id, format!("{ending:?}"));
 
     let run = run.clone();

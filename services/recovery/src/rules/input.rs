@@ -12,7 +12,7 @@ belay_id!(MessageId);
 /// The most text that may wait, so that one run can be given it all.
 pub const RUN_BYTES: u64 = 3 << 20;
 /// What of a gRPC message `StartRun`'s reply may spend on input, names and ids included.
-const REPLY_BYTES: u64 = RUN_BYTES + (768 << 10);
+const REPLY_BYTES: u64 = RUN_BYTES + (640 << 10);
 /// A message's ids, numbers and framing.
 const ENVELOPE_BYTES: u64 = 160;
 const MOST_WAITING: usize = 1_000;
@@ -102,7 +102,7 @@ pub struct Post {
 }
 
 pub fn post(state: &mut TaskState, moment: &mut Moment, post: &Post) -> Result<MessageId, Refusal> {
-    let origin = post.source.as_ref().map(|source| channel::take_in(state, source)).transpose()?;
+    let origin = post.source.as_ref().map(|source| channel::take_in(state, &post.author.name, source)).transpose()?;
     let (author, bytes) = (&post.author, post.text.len() as u64);
     check_room(state, author, bytes)?;
     let agent = state.task.facts.agent.clone();

@@ -8,6 +8,7 @@ pub mod admission;
 pub mod channel;
 pub mod continuation;
 pub mod due;
+pub mod effect;
 pub mod ending;
 pub mod episode;
 pub mod gate;
@@ -15,6 +16,7 @@ pub mod input;
 pub mod line;
 pub mod next;
 mod prompt;
+pub mod reconcile;
 pub mod repair;
 pub mod resolve;
 pub mod retry;
@@ -36,6 +38,7 @@ use uuid::Uuid;
 
 use self::action::Action;
 use self::continuation::{Continuation, ContinuationId};
+use self::effect::Effect;
 use self::gate::Gate;
 use self::input::Message;
 use self::run::Run;
@@ -54,10 +57,12 @@ pub struct TaskState {
     pub runs: Vec<Run>,
     /// The open continuation, and the one that a live run consumed.
     pub continuations: Vec<Continuation>,
-    /// The open actions, and any that the command names.
+    /// The open actions, one that blocks replay, and any that the command names.
     pub actions: Vec<Action>,
     /// In order: the messages that wait, those that a run may yet give back, and the outside request.
     pub input: Vec<Message>,
+    /// The open effects, and any that the command names.
+    pub effects: Vec<Effect>,
     pub around: Surroundings,
 }
 
@@ -69,6 +74,7 @@ impl TaskState {
             continuations: Vec::new(),
             actions: Vec::new(),
             input: Vec::new(),
+            effects: Vec::new(),
             around: Surroundings::default(),
         }
     }
@@ -108,6 +114,7 @@ impl TaskState {
 
 /// Brings a task in step with itself and its surroundings. The store calls this after every rule.
 pub fn reconsider(state: &mut TaskState, moment: &mut Moment) {
+    effect::follow_task(state, moment);
     episode::retire_if_waiting(state, moment);
     admission::judge_open(state, moment);
     episode::await_named_blockers(state, moment);
@@ -199,6 +206,13 @@ pub enum EventKind {
     ActionSettled,
     ActionDelegated,
     ActionResolved,
+    ReconcileExecution,
+    EffectQueued,
+    EffectBegun,
+    EffectCompleted,
+    EffectUnknown,
+    EffectCancelled,
+    EffectDecided,
     GateSet,
     GateCleared,
     GateOpened,

@@ -67,6 +67,10 @@ pub fn next_move(state: &TaskState, settings: &Settings) -> Move {
         }
         Some(Owner::System) | None => {}
     }
+    if action::forbids_replay(state) {
+        let sentence = "The board ruled out a replay. A person's message, or new evidence, lets the task run.";
+        return Move::new(Mover::Board, Ground::Action, sentence);
+    }
     if state.task.stopped {
         return Move::new(Mover::Board, Ground::Stop, "The task was stopped. A person's message or Retry lets it run.");
     }
@@ -136,6 +140,9 @@ fn of_wait(state: &TaskState, wait: &Wait, not_before: Time) -> Move {
             let ahead = state.line(overlap.or(facts.workspace)).and_then(|line| line.ahead());
             behind(ahead, Ground::Workspace, "Another task has the workspace, or the turn at it.")
         }
+        WaitReason::Effect => {
+            Move::new(Mover::Board, Ground::Effect, "An effect may or may not have happened. A person decides on it.")
+        }
         WaitReason::Blocker => behind(wait.key.as_deref(), Ground::Blocker, "A blocker is open."),
         WaitReason::Question => Move::of_person(responsible, Ground::Question, "A question waits for its answer."),
         WaitReason::Approval => Move::of_person(responsible, Ground::Approval, "An approval is pending."),
@@ -167,7 +174,7 @@ fn of_wait(state: &TaskState, wait: &Wait, not_before: Time) -> Move {
 fn at_rest(state: &TaskState) -> Move {
     let (task, facts) = (&state.task, &state.task.facts);
     let held = input::waiting(state).filter(|message| message.prompts).find_map(|message| message.held(state));
-    if let Some(wait) = admission::own_wait(state) {
+    if let Some(wait) = admission::effect_wait(state).or_else(|| admission::own_wait(state)) {
         of_wait(state, &wait, state.around.now)
     } else if facts.agent.is_none() {
         match &facts.person {

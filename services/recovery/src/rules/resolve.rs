@@ -58,7 +58,7 @@ fn check_cause(action: &Action) -> Result<(), Refusal> {
     let call = match action.kind() {
         ActionKind::Save => "it is about a save: call RetryTask, RecoverWorkspace or RecordFileRepair",
         ActionKind::WorkspaceValidation => "the workspace failed validation: mend it, and call RetryTask",
-        ActionKind::UnknownOutcome => "its outcome is unknown: find out what the run did, and call ReopenTask",
+        ActionKind::UnknownOutcome => "its outcome is unknown: find out what the run did, and call ReconcileExecution",
         ActionKind::FailedRun | ActionKind::NoNextStep | ActionKind::Configuration | ActionKind::Unclaimed => {
             return Ok(());
         }
@@ -103,7 +103,11 @@ fn check_back_to_todo(state: &TaskState, action: &Action, asker: &Author) -> Res
         return Err(Reason::TaskHeld.because(format!("the task waits on its {what}: ExplainTask says who moves next")));
     }
     match admission::check_could_run(state) {
-        Err(refusal) if refusal.reason != Reason::BoardDecides || action.kind() == ActionKind::Unclaimed => {
+        Err(refusal)
+            if refusal.reason != Reason::BoardDecides
+                || action.kind() == ActionKind::Unclaimed
+                || action::forbids_replay(state) =>
+        {
             return Err(refusal);
         }
         Err(_) | Ok(()) => {}

@@ -78,9 +78,9 @@ fn rests_on_its_result(state: &TaskState) -> bool {
 
 fn continue_once(state: &mut TaskState, moment: &mut Moment, asker: &Author) -> Result<(), Refusal> {
     // P6: a Retry says nothing of what the run did outside.
-    let is_unknown = action::has_unknown_outcome(state);
+    let is_barred = action::has_unknown_outcome(state) || action::forbids_replay(state);
     let is_wanted = !state.task.facts.status.is_closed() && state.task.facts.agent.is_some();
-    if is_unknown || !is_wanted || admission::has_unacknowledged_loss(state) {
+    if is_barred || !is_wanted || admission::has_unacknowledged_loss(state) {
         return Ok(());
     }
     input::adopt(state);

@@ -19,6 +19,9 @@ stored_enum! {
     ResultState: wire::ResultState { Accepted, Committed, Superseded, HandedOver }
 }
 stored_enum! {
+    Execution: wire::Execution { Completed, NotPerformed, Mixed }
+}
+stored_enum! {
     /// A [`RunState`] without its data.
     RunPhase: wire::RunState { Starting, Running, Ended, Undone }
 }
@@ -38,6 +41,16 @@ pub struct Run {
     pub state: RunState,
     /// From the moment that a run with a workspace is no longer live.
     pub save: Option<Save>,
+    /// What the board has said that it did, oldest first.
+    pub reconciliations: Vec<Reconciliation>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reconciliation {
+    pub execution: Execution,
+    pub evidence: String,
+    pub person: String,
+    pub at: Time,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +70,8 @@ pub struct Ended {
     pub details: Details,
     /// Whether that is its own or its platform's word, and not Belay's.
     pub reported: bool,
+    /// Whether an administrator has attested its stop, where no hold could record that.
+    pub attested: bool,
 }
 
 /// What a next step names.

@@ -72,6 +72,7 @@ fn admit_run(state: &mut TaskState, moment: &mut Moment, continuation: &Continua
         limit_at: (!limit.is_zero()).then(|| moment.now + limit),
         state: RunState::Starting { deadline: moment.now + moment.settings.start_deadline },
         save: None,
+        reconciliations: Vec::new(),
     });
     moment.record(EventKind::RunAdmitted, id, continuation.id.to_string());
     if workspace.is_none() {

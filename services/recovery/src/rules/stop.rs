@@ -1,6 +1,6 @@
 //! Stop, after which nothing follows, and a person's new instruction, which ends the episode.
 
-use belay_api::Refusal;
+use belay_api::{Reason, Refusal};
 use belay_service::RunId;
 
 use super::action::{self, ActionOutcome};
@@ -36,6 +36,10 @@ pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, rea
 
 pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal> {
     admission::check_no_live_run(state)?;
+    if action::has_unknown_outcome(state) {
+        let why = "the last run's outcome is unknown: find out what it did, and call ReconcileExecution";
+        return Err(Reason::WrongCause.because(why));
+    }
     moment.record(EventKind::TaskReopened, None, "");
     let why = "a person gave a new instruction";
     continuation::withdraw(state, moment, why);
@@ -44,7 +48,7 @@ pub fn reopen(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal>
     }
     action::settle_episode(state, moment, ActionOutcome::Retired);
     input::drop_unadmitted(state, moment);
-    begin_anew(state);
+    begin_anew(state, moment);
     state.task.set_status(moment, Status::Todo);
     Ok(())
 }
@@ -59,10 +63,11 @@ pub(super) fn instruct(state: &mut TaskState, moment: &mut Moment) {
     }
     ending::supersede_stranded_result(state, moment, why);
     action::retire_episode(state, moment);
-    begin_anew(state);
+    begin_anew(state, moment);
 }
 
-fn begin_anew(state: &mut TaskState) {
+fn begin_anew(state: &mut TaskState, moment: &mut Moment) {
+    action::allow_runs(state, moment);
     let task = &mut state.task;
     (task.stopped, task.episode, task.request, task.agent_runs) = (false, None, None, 0);
 }

@@ -47,6 +47,7 @@ pub struct Task {
     pub conversation: Option<Conversation>,
     /// How many messages it has had.
     pub messages: u64,
+    pub has_effects: bool,
     /// The outside request that its runs serve: the last message that prompted one, if that came from outside.
     pub request: Option<MessageId>,
     /// Runs in a row that only agents' messages caused.

@@ -1,5 +1,6 @@
 //! The rules with no database: one task, a clock that the test moves, and a workspace service that the test plays.
 
+mod effects;
 mod promises;
 mod sequels;
 
@@ -59,6 +60,7 @@ impl World {
             monitor: task::Monitor::Served,
             conversation: None,
             messages: 0,
+            has_effects: false,
             request: None,
             agent_runs: 0,
             reset_at: None,

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use belay_api::authority::Operation;
 
 use super::action::{Action, ActionKind};
+use super::effect::{Decision, Effect, decide};
+use super::reconcile::{self, Statement};
 use super::repair::{self, Repair, Target};
 use super::resolve::{self, Asker, Resolution};
 use super::retry::{self, RetryOutcome};
+use super::run::Execution;
+use super::task::Status;
 use super::{Moment, TaskState, stop};
 use crate::Settings;
 
@@ -32,6 +36,9 @@ fn chosen<const N: usize>(operations: [(Operation, bool); N]) -> impl Iterator<I
 }
 
 pub fn on_action(state: &TaskState, settings: &Arc<Settings>, action: &Action, asker: &Asker) -> Vec<Operation> {
+    if action.kind() == ActionKind::UnknownOutcome {
+        return on_unknown_outcome(state, settings, action, asker);
+    }
     if action.outcome.is_some() {
         return Vec::new();
     }
@@ -41,7 +48,7 @@ pub fn on_action(state: &TaskState, settings: &Arc<Settings>, action: &Action, a
     let resolves =
         Resolution::ALL.iter().any(|resolution| resolve::check(state, action.id, asker, *resolution) == Ok(true));
     let operations = [
-        (Operation::RetryTask, action.kind() != ActionKind::UnknownOutcome && retry_helps(state, settings, asker)),
+        (Operation::RetryTask, retry_helps(state, settings, asker)),
         (Operation::ResolveAction, resolves),
         (Operation::DelegateAction, resolve::check_delegate(state, action.id, true).is_ok()),
         (Operation::ReopenTask, action.kind() != ActionKind::Save && trial(state, settings, stop::reopen).0.is_ok()),
@@ -58,7 +65,30 @@ pub fn on_action(state: &TaskState, settings: &Arc<Settings>, action: &Action, a
     chosen(operations).collect()
 }
 
-/// Those on the task itself, and on any of its actions.
+fn on_unknown_outcome(state: &TaskState, settings: &Arc<Settings>, action: &Action, asker: &Asker) -> Vec<Operation> {
+    let Some(run) = action.run.and_then(|run| state.run(run)).filter(|_| action.stands()) else { return Vec::new() };
+    let reconciles = [Status::Todo, Status::Blocked].into_iter().any(|status| {
+        let statement = Statement { execution: Execution::Mixed, evidence: String::new(), status, stopped: false };
+        reconcile::check(state, Target { action: action.id, run: run.id }, &statement, &asker.author).is_ok()
+    });
+    let operations = [
+        (Operation::ReconcileExecution, reconciles),
+        (Operation::ConfirmOwnerStop, run.workspace.is_none() && !reconcile::has_stop_proof(run)),
+        (Operation::ReopenTask, trial(state, settings, stop::reopen).0.is_ok()),
+    ];
+    chosen(operations).collect()
+}
+
+pub fn on_effect(state: &TaskState, effect: &Effect) -> impl Iterator<Item = Operation> + use<> {
+    let decides = |decision| decide::check_usable(state, effect, decision).is_ok();
+    chosen([
+        (Operation::ResolveEffect, decides(Decision::Cancel)),
+        (Operation::ReplayEffect, decides(Decision::Replay)),
+        (Operation::ResolveEmail, decides(Decision::Failed)),
+    ])
+}
+
+/// Those on the task itself, and on any of its actions and open effects.
 pub fn on_task(state: &TaskState, settings: &Arc<Settings>, asker: &Asker) -> Vec<Operation> {
     let own = [
         (Operation::RetryTask, retry_helps(state, settings, asker)),
@@ -68,7 +98,8 @@ pub fn on_task(state: &TaskState, settings: &Arc<Settings>, asker: &Asker) -> Ve
         (Operation::SetGate, !state.around.gates.is_empty()),
     ];
     let on_actions = state.actions.iter().flat_map(|action| on_action(state, settings, action, asker));
-    let mut operations: Vec<_> = chosen(own).chain(on_actions).collect();
+    let on_effects = state.effects.iter().flat_map(|effect| on_effect(state, effect));
+    let mut operations: Vec<_> = chosen(own).chain(on_actions).chain(on_effects).collect();
     operations.sort();
     operations.dedup();
     operations

@@ -37,16 +37,17 @@ impl Row {
     }
 }
 
-/// The tasks' open actions and the named one, each with its task's id.
+/// The tasks' standing actions and the named one, each with its task's id.
 pub async fn load(
     connection: &mut PgConnection,
     company: CompanyId,
     tasks: &[String],
     named: Option<ActionId>,
 ) -> Result<Vec<(String, Action)>> {
-    let select = "SELECT * FROM actions WHERE company_id = $1 AND task_id = ANY($2) AND outcome IS NULL
+    let select = "SELECT * FROM actions WHERE company_id = $1 AND task_id = ANY($2)
+                    AND (outcome IS NULL OR outcome = 'no_replay')
                   UNION ALL
-                  SELECT * FROM actions WHERE company_id = $1 AND id = $3 AND outcome IS NOT NULL
+                  SELECT * FROM actions WHERE company_id = $1 AND id = $3 AND outcome <> 'no_replay'
                   ORDER BY id";
     let rows: Vec<Row> = sqlx::query_as(select).bind(company).bind(tasks).bind(named).fetch_all(connection).await?;
     Ok(rows.into_iter().map(Row::into_action).collect())
@@ -65,7 +66,7 @@ pub async fn page(
         select.push(" AND task_id = ").push_bind(task);
     }
     if !include_settled {
-        select.push(" AND outcome IS NULL");
+        select.push(" AND (outcome IS NULL OR outcome = 'no_replay')");
     }
     select.push(" ORDER BY id LIMIT ").push_bind(page.limit());
     let mut rows: Vec<Row> = select.build_query_as().fetch_all(connection).await?;

@@ -175,7 +175,8 @@ impl Store {
     /// messages that prompt it. An outside sender's authority is the connection's to give.
     pub async fn askers(&self, company: CompanyId, task: &str) -> Result<Vec<(Author, Cause)>> {
         let select = sqlx::query_as(
-            "SELECT asker_kind, asker_id, asker_name, CASE WHEN cause IN ('resolution', 'reconstruction') THEN cause ELSE 'retry' END
+            "SELECT asker_kind, asker_id, asker_name,
+                    CASE WHEN cause IN ('resolution', 'reconstruction', 'reconciliation') THEN cause ELSE 'retry' END
              FROM continuations
              WHERE company_id = $1 AND task_id = $2 AND state IN ('waiting', 'offered') AND asker_kind IS NOT NULL
              UNION

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use belay_api::Refusal;
 use belay_service::guard::Actor;
+use belay_service::receipt::Receipt;
 use belay_service::{Result, wake};
+use prost::Message;
 use sqlx::{PgConnection, PgTransaction};
 
 use super::{
-    Access, Load, actions, agenda, blockers, continuations, events, gates, load_parts, messages, run_tokens, runs,
-    surroundings, tasks, topic, tree,
+    Access, Load, actions, agenda, blockers, continuations, effects, events, gates, load_parts, messages, run_tokens,
+    runs, surroundings, tasks, topic, tree,
 };
 use crate::Settings;
 use crate::rules::continuation::WaitReason;
@@ -37,7 +39,8 @@ impl Locked {
         }
         let task = tasks::lock(&mut transaction, company, load.task).await?;
         let mut state = TaskState::new(task.ok_or_else(|| Refusal::not_found("task", load.task))?);
-        load_parts(&mut transaction, company, std::slice::from_mut(&mut state), (load.run, load.action)).await?;
+        load_parts(&mut transaction, company, std::slice::from_mut(&mut state), (load.run, load.action, load.effect))
+            .await?;
         state.around = surroundings::lock(&mut transaction, company, &state, load.workspace).await?;
         let moment = Moment::new(state.around.now, settings, fastrand::u64(..));
         Ok(Self { transaction, actor, before: state.clone(), state, moment })
@@ -60,6 +63,32 @@ impl Locked {
         }
         rules::reconsider(&mut self.state, &mut self.moment);
         Ok(outcome)
+    }
+
+    /// The reply that the first of these receipts to be found has.
+    pub async fn first_reply<R: Message + Default>(&mut self, receipts: &[&Receipt]) -> Result<Option<R>> {
+        for receipt in receipts {
+            if let Some(first) = receipt.replay(&mut self.transaction).await? {
+                return Ok(Some(first));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs a rule and commits it with its receipts, unless it refuses.
+    pub async fn answer<T, R: Message>(
+        mut self,
+        receipts: &[&Receipt],
+        rule: impl FnOnce(&mut TaskState, &mut Moment) -> Result<T, Refusal>,
+        reply: impl FnOnce(&TaskState, T) -> R,
+    ) -> Result<R> {
+        let outcome = self.decide(rule).await??;
+        let reply = reply(&self.state, outcome);
+        for receipt in receipts {
+            receipt.record(&mut self.transaction, &reply).await?;
+        }
+        self.commit().await?;
+        Ok(reply)
     }
 
     pub async fn commit(mut self) -> Result<()> {
@@ -121,6 +150,9 @@ impl Locked {
         }
         for action in state.actions.iter().filter(|action| !before.actions.contains(action)) {
             actions::write(&mut self.transaction, company, &task.id, action).await?;
+        }
+        for effect in state.effects.iter().filter(|effect| !before.effects.contains(effect)) {
+            effects::write(&mut self.transaction, company, &task.id, before.effect(&effect.key).ok(), effect).await?;
         }
         messages::write(&mut self.transaction, company, &task.id, &before.input, &state.input).await?;
         if let Some(gate) = &self.moment.closes {
@@ -196,6 +228,8 @@ impl Locked {
         if offer(before) != offer(state) {
             topics.extend([before, state].into_iter().filter_map(offer).map(|(_, pool)| topic::pool(company, &pool)));
         }
+        let queued = state.effects.iter().filter(|effect| effect.queued && !before.effects.contains(effect));
+        topics.extend(queued.filter_map(|it| Some(topic::effects(company, it.description.connection.as_ref()?))));
         if state != before {
             topics.push(topic::task(company, &state.task.id));
         }

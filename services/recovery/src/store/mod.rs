@@ -10,6 +10,7 @@ mod companies;
 mod connections;
 mod continuations;
 pub mod delivery;
+mod effects;
 mod events;
 mod facts;
 mod gates;
@@ -36,6 +37,7 @@ use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
 
 pub use self::companies::Choices;
+pub use self::effects::Named;
 pub use self::facts::Facts;
 pub use self::locked::Locked;
 use crate::Settings;
@@ -61,6 +63,10 @@ pub mod topic {
         format!("events {company}")
     }
 
+    pub fn effects(company: CompanyId, connection: &str) -> String {
+        format!("effects {company} {connection}")
+    }
+
     pub fn pool(company: CompanyId, pool: &str) -> String {
         format!("pool {company} {pool}")
     }
@@ -72,17 +78,22 @@ pub struct Load<'a> {
     pub task: &'a str,
     pub run: Option<RunId>,
     pub action: Option<ActionId>,
+    pub effect: Option<Named<'a>>,
     pub workspace: Option<WorkspaceId>,
     pub create: bool,
 }
 
 impl<'a> Load<'a> {
     pub fn task(task: &'a str) -> Self {
-        Self { task, run: None, action: None, workspace: None, create: false }
+        Self { task, run: None, action: None, effect: None, workspace: None, create: false }
     }
 
     pub fn run(task: &'a str, run: RunId) -> Self {
         Self { run: Some(run), ..Self::task(task) }
+    }
+
+    pub fn effect(task: &'a str, key: &'a str, attempt: Option<u32>) -> Self {
+        Self { effect: Some(Named { key, attempt }), ..Self::task(task) }
     }
 }
 
@@ -117,16 +128,24 @@ impl Store {
         rule: impl Fn(&mut TaskState, &mut Moment) -> Result<T, Refusal>,
         reply: impl Fn(&TaskState, T) -> R,
     ) -> Result<R> {
+        self.command_once(actor, load, &[receipt], rule, reply).await
+    }
+
+    /// The same, for a request that has several ways of being a repeat.
+    pub async fn command_once<T, R: Message + Default>(
+        &self,
+        actor: &Actor,
+        load: Load<'_>,
+        receipts: &[&Receipt],
+        rule: impl Fn(&mut TaskState, &mut Moment) -> Result<T, Refusal>,
+        reply: impl Fn(&TaskState, T) -> R,
+    ) -> Result<R> {
         until_no_race(|| async {
             let mut locked = self.lock(actor, load).await?;
-            if let Some(first) = receipt.replay(locked.transaction()).await? {
-                return Ok(first);
+            match locked.first_reply(receipts).await? {
+                Some(first) => Ok(first),
+                None => locked.answer(receipts, &rule, &reply).await,
             }
-            let outcome = locked.decide(&rule).await??;
-            let reply = reply(locked.state(), outcome);
-            receipt.record(locked.transaction(), &reply).await?;
-            locked.commit().await?;
-            Ok(reply)
         })
         .await
     }
@@ -176,12 +195,12 @@ impl Store {
     }
 }
 
-/// Loads the continuations, runs, actions and input of some tasks, with one statement for each kind.
+/// Loads the continuations, runs, actions, effects and input of some tasks, with one statement for each kind.
 async fn load_parts(
     connection: &mut PgConnection,
     company: CompanyId,
     states: &mut [TaskState],
-    (run, action): (Option<RunId>, Option<ActionId>),
+    (run, action, effect): (Option<RunId>, Option<ActionId>, Option<Named<'_>>),
 ) -> Result<()> {
     fn of<'a>(states: &'a mut [TaskState], task: &str) -> Option<&'a mut TaskState> {
         states.iter_mut().find(|state| state.task.id == task)
@@ -197,6 +216,10 @@ async fn load_parts(
     }
     for (task, action) in actions::load(connection, company, &ids, action).await? {
         of(states, &task).into_iter().for_each(|state| state.actions.push(action.clone()));
+    }
+    let with_effects: Vec<_> = states.iter().filter(|it| it.task.has_effects).map(|it| it.task.id.as_str()).collect();
+    for entry in effects::load(connection, company, &with_effects, effect).await? {
+        of(states, &entry.task).into_iter().for_each(|state| state.effects.push(entry.effect.clone()));
     }
     let with_input = || states.iter().filter(|state| state.task.messages > 0);
     let tasks: Vec<_> = with_input().map(|state| state.task.id.as_str()).collect();

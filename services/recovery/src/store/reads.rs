@@ -8,8 +8,9 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::companies::Summary;
-use super::{Load, Store, actions, load_parts, messages, surroundings, tasks};
+use super::{Load, Store, actions, effects, load_parts, messages, surroundings, tasks};
 use crate::rules::action::Action;
+use crate::rules::effect::{Effect, Standing};
 use crate::rules::{TaskState, input};
 
 /// How many tasks of a page are in memory at once.
@@ -78,6 +79,29 @@ impl Store {
         Ok((shown, next))
     }
 
+    /// A page of effects, each shown against its task's state.
+    pub async fn list_effects<T: Message>(
+        &self,
+        company: CompanyId,
+        filter: (Option<&str>, Option<Standing>),
+        page: &Page<Uuid>,
+        show: impl Fn(&TaskState, &Effect) -> T,
+    ) -> Result<(Vec<T>, String)> {
+        let mut snapshot = self.snapshot().await?;
+        let (entries, mut shown) = (effects::page(&mut snapshot, company, filter, page).await?, Vec::new());
+        for chunk in entries.chunks(CHUNK) {
+            // What may be done to an effect depends on its task's own row alone.
+            let ids: Vec<_> = chunk.iter().map(|entry| entry.task.clone()).collect();
+            let states: Vec<_> =
+                tasks::read(&mut snapshot, company, &ids).await?.into_iter().map(TaskState::new).collect();
+            let state = |task: &str| states.iter().find(|state| state.task.id == task);
+            shown.extend(chunk.iter().filter_map(|it| Some((it.position, show(state(&it.task)?, &it.effect)))));
+        }
+        snapshot.commit().await?;
+        let next = page.finish_within(&mut shown, |(position, _)| *position, |(_, effect)| effect.encoded_len());
+        Ok((shown.into_iter().map(|(_, effect)| effect).collect(), next))
+    }
+
     /// A page of a task's messages, and the task as it was then.
     pub async fn list_messages(
         &self,
@@ -101,7 +125,7 @@ async fn read_states(
     around: Around,
 ) -> Result<Vec<TaskState>> {
     let mut states: Vec<_> = tasks::read(snapshot, company, ids).await?.into_iter().map(TaskState::new).collect();
-    load_parts(snapshot, company, &mut states, (run, None)).await?;
+    load_parts(snapshot, company, &mut states, (run, None, None)).await?;
     let is_wanted = |state: &TaskState| {
         around == Around::All
             || !state.actions.is_empty()

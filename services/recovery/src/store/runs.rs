@@ -1,4 +1,4 @@
-//! The `runs` table.
+//! The `runs` and `reconciliations` tables.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use sqlx::{PgConnection, PgPool};
 
 use super::{malformed, saves};
 use crate::rules::continuation::{ContinuationId, Instruction};
-use crate::rules::run::{Details, Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
+use crate::rules::run::{Details, Ended, Ending, NextStep, Reconciliation, ResultState, Run, RunPhase, RunState};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -31,6 +31,8 @@ struct Row {
     next_subject: Option<String>,
     next_monitor_at: Option<Time>,
     reported: bool,
+    attested: bool,
+    reconciled: bool,
 }
 
 impl Row {
@@ -45,6 +47,7 @@ impl Row {
                 result: self.next_step.zip(self.result_state),
                 details: Details { subject: self.next_subject, monitor_at: self.next_monitor_at },
                 reported: self.reported,
+                attested: self.attested,
             }),
             RunPhase::Undone => RunState::Undone,
         };
@@ -60,6 +63,7 @@ impl Row {
             limit_at: self.limit_at,
             state,
             save: None,
+            reconciliations: Vec::new(),
         };
         Some((self.task_id, run))
     }
@@ -83,14 +87,29 @@ pub async fn load(
     .bind(named)
     .fetch_all(&mut *connection)
     .await?;
+    let reconciled: Vec<_> = rows.iter().filter(|row| row.reconciled).map(|row| row.id).collect();
     let mut runs = rows.into_iter().map(Row::into_run).collect::<Option<Vec<_>>>().ok_or_else(|| malformed("runs"))?;
 
     let saving = runs.iter().filter(|(_, run)| run.workspace.is_some() && !run.is_live());
     let mut saves = saves::load(connection, company, &saving.map(|(_, run)| run.id).collect::<Vec<_>>()).await?;
     for (_, run) in &mut runs {
         run.save = saves.remove(&run.id);
+        if reconciled.contains(&run.id) {
+            run.reconciliations = reconciliations(connection, company, run.id).await?;
+        }
     }
     Ok(runs)
+}
+
+async fn reconciliations(connection: &mut PgConnection, company: CompanyId, run: RunId) -> Result<Vec<Reconciliation>> {
+    let select = sqlx::query_as(
+        "SELECT execution, evidence, person, at FROM reconciliations WHERE company_id = $1 AND run_id = $2 ORDER BY number",
+    );
+    let rows: Vec<(_, _, _, _)> = select.bind(company).bind(run).fetch_all(connection).await?;
+    Ok(rows
+        .into_iter()
+        .map(|(execution, evidence, person, at)| Reconciliation { execution, evidence, person, at })
+        .collect())
 }
 
 pub async fn write(
@@ -101,10 +120,18 @@ pub async fn write(
     run: &Run,
 ) -> Result<()> {
     fn row(run: &Run) -> impl PartialEq {
-        (&run.state, run.epoch, run.holding(), run.is_unsettled())
+        (&run.state, run.epoch, run.holding(), run.is_unsettled(), run.reconciliations.is_empty())
     }
     if before.is_none_or(|before| row(before) != row(run)) {
         write_row(transaction, company, task, run).await?;
+    }
+    for (number, said) in (1..).zip(&run.reconciliations).skip(before.map_or(0, |it| it.reconciliations.len())) {
+        let insert = sqlx::query(
+            "INSERT INTO reconciliations (company_id, run_id, number, execution, evidence, person, at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        );
+        let insert = insert.bind(company).bind(run.id).bind(number).bind(said.execution).bind(&said.evidence);
+        insert.bind(&said.person).bind(said.at).execute(&mut *transaction).await?;
     }
     match &run.save {
         Some(save) => saves::write(transaction, company, run.id, save).await,
@@ -118,13 +145,13 @@ async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &st
     sqlx::query(
         "INSERT INTO runs (company_id, id, task_id, agent_id, attempt, continuation_id, instruction, workspace_id,
            started_at, limit_at, epoch, state, lease_until, ended_at, ending, ending_text, next_step, result_state,
-           holding, unsettled, next_subject, next_monitor_at, reported)
+           holding, unsettled, next_subject, next_monitor_at, reported, attested, reconciled)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-           $21, $22, $23)
+           $21, $22, $23, $24, $25)
          ON CONFLICT (company_id, id) DO UPDATE SET
            epoch = $11, state = $12, lease_until = $13, ended_at = $14, ending = $15, ending_text = $16,
            next_step = $17, result_state = $18, holding = $19, unsettled = $20, next_subject = $21,
-           next_monitor_at = $22, reported = $23",
+           next_monitor_at = $22, reported = $23, attested = $24, reconciled = $25",
     )
     .bind(company)
     .bind(run.id)
@@ -149,6 +176,8 @@ async fn write_row(transaction: &mut PgConnection, company: CompanyId, task: &st
     .bind(ended.and_then(|ended| ended.details.subject.as_ref()))
     .bind(ended.and_then(|ended| ended.details.monitor_at))
     .bind(ended.is_some_and(|ended| ended.reported))
+    .bind(ended.is_some_and(|ended| ended.attested))
+    .bind(!run.reconciliations.is_empty())
     .execute(transaction)
     .await?;
     Ok(())

@@ -41,6 +41,7 @@ struct Row {
     connection_id: Option<String>,
     conversation_owner: Option<String>,
     messages: i64,
+    has_effects: bool,
     request_message_id: Option<MessageId>,
     agent_runs: i32,
     reset_at: Option<Time>,
@@ -90,6 +91,7 @@ impl From<Row> for Task {
                 owner: row.conversation_owner,
             }),
             messages: row.messages.cast_unsigned(),
+            has_effects: row.has_effects,
             request: row.request_message_id,
             agent_runs: row.agent_runs.cast_unsigned(),
             reset_at: row.reset_at,
@@ -151,7 +153,7 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
            responsible_person = $19, grantees = $20, project = $21, provider_account = $22, blocker_ids = $23,
            question_id = $24, approval_id = $25, reviewer = $26, assignee_person = $27, monitor_at = $28, monitor = $29,
            unsafe_to_repeat = $30, conversation_id = $31, connection_id = $32, conversation_owner = $33, messages = $34,
-           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37, reset_at = $38
+           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37, reset_at = $38, has_effects = $39
          WHERE company_id = $1 AND id = $2",
     )
     .bind(company)
@@ -192,6 +194,7 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     .bind(task.agent_runs.cast_signed())
     .bind(task.episode.map(|episode| episode.rate_limits.cast_signed()))
     .bind(task.reset_at)
+    .bind(task.has_effects)
     .execute(transaction)
     .await
     .map_err(|error| match error.as_database_error().and_then(|error| error.constraint()) {

@@ -30,6 +30,7 @@ pub mod op {
     operations!(RetryTask, RecoverWorkspace, RetryExport, ConfirmOwnerStop, ReconstructWorkspace, RecordFileRepair);
     operations!(AbandonHold, AddAttachment, PutCompanySettings, CheckpointSandbox, ExportSnapshot, SetWorkspacePrivacy);
     operations!(PostMessage, ResolveAction, DelegateAction, SetGate, PutConnection, PutConversation, WatchEvents);
+    operations!(BeginEffect, ReportEffect, ClaimEffects, ResolveEffect, ReplayEffect, ResolveEmail, ReconcileExecution);
     operations!(CreateWorkspace, ReadWorkspace, PrepareSandbox, ManageHold, FollowHolds, FetchAttachments);
 }
 

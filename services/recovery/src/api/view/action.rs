@@ -8,7 +8,8 @@ use belay_api::time::{from_timestamp, timestamp};
 use belay_service::{Goal, Time};
 
 use super::{View, number, text};
-use crate::rules::action::{Action, ActionCause, ActionKind, Owner};
+use crate::rules::action::{Action, ActionCause, ActionKind, ActionOutcome, Owner};
+use crate::rules::continuation::WaitReason;
 use crate::rules::save::{Save, SavePhase};
 use crate::rules::{episode, usable};
 
@@ -41,6 +42,10 @@ impl View<'_> {
             ..Default::default()
         };
         match action.run.and_then(|run| self.state.save(run)) {
+            _ if action.outcome == Some(ActionOutcome::NoReplay) => {
+                let next_step = "Nothing replays the run, unless ReconcileExecution is given new evidence.".into();
+                wire::Action { next_step, ..record }
+            }
             _ if action.outcome.is_some() => record,
             Some(save) if action.kind() == ActionKind::Save => self.save_action(save, record),
             _ => self.episode_action(action, record),
@@ -105,7 +110,7 @@ impl View<'_> {
         let next_step = match (&action.owner, action.kind(), continuation) {
             (Owner::Agent(_), ..) => "Its owner mends the cause, and calls ResolveAction.",
             (Owner::Board, ActionKind::UnknownOutcome, _) => {
-                "A person finds out what the run did, and then calls ReopenTask. RetryTask does not replay it."
+                "A person finds out what the run did, and then calls ReconcileExecution. RetryTask does not replay it."
             }
             (Owner::Board, ActionKind::Unclaimed, _) => {
                 "A person sees to it that a worker claims the task's pool, or calls StopRun."
@@ -116,6 +121,9 @@ impl View<'_> {
                 "A person decides: RetryTask runs it once more, and a message or ReopenTask gives it a new budget."
             }
             (Owner::System, _, Some(open)) if open.is_offered() => "The platform starts the continuation.",
+            (Owner::System, _, Some(open)) if open.wait_reason() == Some(WaitReason::Effect) => {
+                "Belay offers the continuation once a person has decided on the unknown effect."
+            }
             (Owner::System, _, Some(_)) => "Belay offers the continuation when its wait is over.",
             (Owner::System, _, None) => "The continuation has started.",
         };

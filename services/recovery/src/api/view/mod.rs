@@ -1,6 +1,7 @@
 //! A task's state as the API shows it. Every call shows it through here, so all views agree.
 
 mod action;
+mod effect;
 mod input;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use belay_api::recovery::start_run_response::Outcome;
 use belay_api::time::{duration, timestamp};
 use belay_service::RunId;
 
+pub use self::effect::{attempt, effect, effect_with_payload};
 pub use self::input::{conversation, message};
 use super::access;
 use crate::Settings;
@@ -18,7 +20,7 @@ use crate::rules::TaskState;
 use crate::rules::continuation::{Continuation, WaitReason};
 use crate::rules::gate::Gate;
 use crate::rules::resolve::Asker;
-use crate::rules::run::ResultState;
+use crate::rules::run::{Reconciliation, ResultState};
 use crate::rules::save::Save;
 use crate::rules::start::Start;
 
@@ -50,7 +52,7 @@ impl<'a> View<'a> {
 
     pub fn task(&self) -> wire::Task {
         let (task, facts) = (&self.state.task, &self.state.task.facts);
-        let open_actions = self.state.actions.iter().filter(|action| action.outcome.is_none());
+        let standing = self.state.actions.iter().filter(|action| action.stands());
         wire::Task {
             id: task.id.clone(),
             version: task.version,
@@ -89,9 +91,10 @@ impl<'a> View<'a> {
             }),
             latest_run: task.latest_run.and_then(|run| self.run(run)),
             continuation: self.state.open_continuation().map(|open| self.continuation(open)),
-            actions: open_actions.map(|action| self.action(action)).collect(),
+            actions: standing.map(|action| self.action(action)).collect(),
             conversation: task.conversation.as_ref().map(conversation),
             waiting_messages: crate::rules::input::waiting(self.state).count().try_into().unwrap_or(u32::MAX),
+            unknown_effect_keys: crate::rules::effect::unknown(self.state).map(|it| it.key.clone()).collect(),
         }
     }
 
@@ -116,6 +119,8 @@ impl<'a> View<'a> {
             epoch: run.epoch.unwrap_or_default(),
             save: run.save.as_ref().map(|save| self.save(save)),
             reported: ended.is_some_and(|ended| ended.reported),
+            attested: ended.is_some_and(|ended| ended.attested),
+            reconciliations: run.reconciliations.iter().map(reconciliation).collect(),
         })
     }
 
@@ -180,6 +185,9 @@ impl<'a> View<'a> {
             instruction: number(continuation.instruction),
             messages: Vec::new(),
             request_message_id: text(continuation.request),
+            effects: Vec::new(),
+            effects_cut: false,
+            reconciliation: source.and_then(|run| run.reconciliations.last()).map(reconciliation),
         }
     }
 
@@ -204,7 +212,7 @@ impl<'a> View<'a> {
                 shown.until_time = shown.gate.as_ref().and_then(|gate| gate.until_time);
             }
             WaitReason::Save | WaitReason::Question | WaitReason::Approval | WaitReason::Review => {}
-            WaitReason::AgentLimit | WaitReason::CompanyLimit => {}
+            WaitReason::AgentLimit | WaitReason::CompanyLimit | WaitReason::Effect => {}
         }
         Some(shown)
     }
@@ -219,6 +227,11 @@ pub fn gate(gate: &Gate) -> wire::Gate {
         until_time: gate.until.map(timestamp),
         person: text(gate.person.as_ref()),
     }
+}
+
+fn reconciliation(said: &Reconciliation) -> wire::Reconciliation {
+    let Reconciliation { execution, evidence, person, at } = said.clone();
+    wire::Reconciliation { execution: execution.into(), evidence, person, time: Some(timestamp(at)) }
 }
 
 fn attachment_ids(save: &Save) -> Vec<String> {

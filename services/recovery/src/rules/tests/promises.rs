@@ -35,6 +35,8 @@ enum Command {
     Reopen,
     Resolve(usize),
     LoseRights,
+    Reconcile(Status, u8),
+    Effect(effects::Step),
 }
 
 fn command() -> impl Strategy<Value = Command> {
@@ -67,6 +69,8 @@ fn command() -> impl Strategy<Value = Command> {
         2 => prop::bool::weighted(0.3).prop_map(Command::Blocker),
         2 => prop::option::weighted(0.3, any::<bool>()).prop_map(Command::Gate),
         1 => any::<bool>().prop_map(Command::Reconnect),
+        2 => (select(vec![Status::Todo, Status::Blocked, Status::Done]), 0..3u8).prop_map(|(status, n)| Command::Reconcile(status, n)),
+        6 => effects::step().prop_map(Command::Effect),
         5 => prop_oneof![
             Just(Command::Stop),
             Just(Command::Retry),
@@ -79,7 +83,7 @@ fn command() -> impl Strategy<Value = Command> {
 
 impl World {
     /// As the store does, it keeps nothing of a command that is refused.
-    fn command<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> Result<T, Refusal>) -> bool {
+    pub(super) fn command<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> Result<T, Refusal>) -> bool {
         let before = self.state.clone();
         let is_done = self.apply(rule).is_ok();
         if !is_done {
@@ -148,8 +152,16 @@ impl World {
             Command::Reconnect(same_app) => self.apply(|state, _| {
                 let (app, senders) = (if same_app { "chat" } else { "mail" }.into(), vec!["s".into()]);
                 let revision = state.around.connection.as_ref().map_or(0, |old| old.revision + 1);
-                state.around.connection =
-                    Some(Connection { id: "k".into(), app, revision, active: true, senders, repositories: vec![] });
+                state.around.connection = Some(Connection {
+                    id: "k".into(),
+                    connector: "ada".into(),
+                    app,
+                    revision,
+                    active: true,
+                    senders,
+                    repositories: vec![],
+                    mailbox: None,
+                });
                 state.task.conversation =
                     Some(Conversation { id: "c".into(), connection: Some("k".into()), owner: None });
             }),
@@ -168,6 +180,9 @@ impl World {
                     });
                 }
             }
+            Command::Reconcile(status, evidence) => _ = self.reconcile(status, &evidence.to_string()),
+            Command::Effect(effects::Step::Lapse) => return self.obey(Command::Pass(60)),
+            Command::Effect(step) => _ = self.step(step),
             Command::LoseRights => {
                 let lost = admission::LostRights { asker: Some(person()), authors: vec![person()] };
                 _ = self.apply(|state, moment| admission::lose_rights(state, moment, &lost));
@@ -216,10 +231,11 @@ fn check_once(state: &TaskState, before: &TaskState, ledger: &Ledger) -> Result<
     prop_assert!(state.continuations.iter().filter(|it| it.is_open()).count() + state.live_run().iter().count() <= 1);
     prop_assert!(state.runs.iter().filter(|run| run.holding().is_some()).count() <= 1);
     prop_assert!(!state.task.stopped || (state.open_continuation().is_none() && state.live_run().is_none()));
-    let (mut sources, mut consumed) = (HashSet::new(), HashSet::new());
+    let (mut sources, mut reconciled, mut consumed) = (HashSet::new(), HashSet::new(), HashSet::new());
     for it in &state.continuations {
         let is_automatic =
             matches!(it.cause, Cause::FailedRun | Cause::Repair | Cause::UnsavedResult | Cause::RateLimit);
+        prop_assert!(it.cause != Cause::Reconciliation || reconciled.insert(it.source), "a run was reconciled twice");
         prop_assert!(!is_automatic || sources.insert(it.source), "two continuations of one run");
         prop_assert_eq!(it.instruction.is_some(), it.cause == Cause::Repair);
     }
@@ -251,7 +267,7 @@ fn check_next_move(world: &World) -> Result<(), TestCaseError> {
         (Mover::Platform, _) => starts(),
         (Mover::OtherTask, _) => next.other.is_some() && !starts(),
         (Mover::Agent | Mover::Person, _) => next.name.is_some(),
-        (Mover::Board, Ground::Action | Ground::Stop) => !starts(),
+        (Mover::Board, Ground::Action | Ground::Stop | Ground::Effect) => !starts(),
         (Mover::Board | Mover::Outside, _) => true,
     };
     prop_assert!(is_true, "{next:?}");
@@ -273,8 +289,10 @@ proptest! {
         let mut ledger = Ledger::default();
         for command in commands {
             let before = world.state.clone();
-            let (is_reopen, instructed) = (matches!(command, Command::Reopen), world.obey(command));
-            prop_assert!(is_reopen || action::has_unknown_outcome(&world.state) || !action::has_unknown_outcome(&before), "P6");
+            let (reconciles, instructed) = (matches!(command, Command::Reconcile(..)), world.obey(command));
+            let has_started = world.state.task.latest_run != before.task.latest_run;
+            prop_assert!(!has_started || (effect::unknown(&before).count() == 0 && !action::forbids_replay(&before)), "P6");
+            prop_assert!(reconciles || action::has_unknown_outcome(&world.state) || !action::has_unknown_outcome(&before), "P6");
             ledger.account(&before, &world.state, instructed);
             check_once(&world.state, &before, &ledger)?;
             check_next_move(&world)?;

@@ -120,8 +120,16 @@ fn reopening_a_task_frees_the_room_of_input_that_its_channel_does_not_admit() {
     let mut world = World::new(None);
     let (id, senders) = ("k".to_owned(), vec!["sam".into()]);
     world.state.task.conversation = Some(Conversation { id: "c".into(), connection: Some(id.clone()), owner: None });
-    world.state.around.connection =
-        Some(Connection { id, app: "chat".into(), revision: 1, active: true, senders, repositories: vec![] });
+    world.state.around.connection = Some(Connection {
+        connector: "ada".into(),
+        mailbox: None,
+        id,
+        app: "chat".into(),
+        revision: 1,
+        active: true,
+        senders,
+        repositories: vec![],
+    });
     let source = Some(Source { conversation: "c".into(), sender: "sam".into(), repository: None });
     let post = Post {
         author: Author { kind: AuthorKind::Outside, ..person() },

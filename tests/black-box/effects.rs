@@ -1,0 +1,31 @@
+//! The effect ledger: what may have happened is never repeated until a person decides.
+
+mod admission;
+mod attempts;
+mod bounds;
+mod claims;
+mod connector;
+mod decisions;
+mod ledger;
+mod senders;
+mod webhook;
+
+use ledger::Ledger;
+
+use crate::support::deciding::scenarios;
+
+#[tokio::test]
+async fn attempts_are_bounded_and_each_changes_only_itself() {
+    // The bounds come first, as they list the whole company's effects.
+    scenarios!(Ledger::start().await; bounds::all, attempts::all);
+}
+
+#[tokio::test]
+async fn what_may_have_happened_waits_for_a_persons_decision() {
+    scenarios!(Ledger::start().await; decisions::all, claims::all, senders::all, admission::all);
+}
+
+#[test]
+fn the_manual_prints_the_connector_that_is_tested() {
+    assert!(include_str!("../../doc/effects.md").contains(include_str!("../../examples/connector.rs")));
+}
