@@ -132,7 +132,7 @@ async fn an_operator_resolves_pauses_and_asks_why() {
 
     call(&["resolve", "a", "--status", "blocked"]).await.exited(1).said_only(&["no open blocker"]);
     call(&["resolve", "a", "--outcome", "cancelled", "--status", "todo"]).await.exited(1).said("restored with todo");
-    call(&["resolve", "c"]).await.exited(1).said_only(&["outcome is unknown", "belay run --task c"]);
+    call(&["resolve", "c"]).await.exited(1).said_only(&["outcome is unknown", "belay effect reconcile c"]);
     printed(call(&["resolve", "a", "--note", "mended"]).await, &["restored", "A continuation is owed"]);
     call(&["resolve", "a"]).await.exited(1).said_only(&["no open action"]);
     let resolved = call(&["resolve", "b", "--outcome", "false-positive", "--json"]).await.exited(0).json();

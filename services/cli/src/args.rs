@@ -10,7 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::output::say;
-use crate::{Exit, access, operate};
+use crate::{Exit, access, effect, operate};
 
 /// Proves that a run stopped, saves its files, and continues its task once.
 #[derive(Parser)]
@@ -35,6 +35,9 @@ pub enum Command {
     },
     #[command(flatten)]
     Operate(operate::Command),
+    /// Do something to the outside world at most once, or decide on what may have happened
+    #[command(subcommand)]
+    Effect(effect::Command),
     /// From inside a run, say how it ends
     #[command(subcommand)]
     Report(ReportCommand),
@@ -209,11 +212,11 @@ pub enum Repair {
         #[arg(long, value_name = "TEXT")]
         note: String,
     },
-    /// Attest that the hold's copier or sandbox stopped. Without --owner, show both
+    /// Attest that the hold's copier or sandbox stopped, or a run that has no workspace. Without --owner, show them
     ConfirmStop {
         #[command(flatten)]
         target: Target,
-        /// The copier or the sandbox, exactly as shown
+        /// The copier, the sandbox or the run, exactly as shown
         #[arg(long, requires_all = ["stopped", "evidence"])]
         owner: Option<String>,
         /// State that it and all its children have stopped
@@ -287,7 +290,7 @@ impl Repair {
     }
 }
 
-fn task_name(name: &str) -> Result<String, String> {
+pub fn task_name(name: &str) -> Result<String, String> {
     belay_service::input::id("a task's name", name).map_err(|refusal| refusal.message)
 }
 
@@ -313,5 +316,5 @@ pub fn exit_with(error: &clap::Error) -> ! {
     let said = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
     let said: Vec<_> = said.map(str::trim).filter(|line| !line.is_empty()).collect();
     say!("{} (see --help)", said.join(" ").trim_start_matches("error: "));
-    std::process::exit(Exit::Usage as i32)
+    std::process::exit(Exit::Usage.code())
 }

@@ -9,13 +9,15 @@ pub const MANAGE_CHECKOUTS: &str = "task:manage_checkouts";
 const WIDENED: [Operation; 2] = [Operation::StopRun, Operation::AddAttachment];
 
 /// The calls whose operation has another name.
-const CALLS: [(Operation, &[&str]); 16] = [
+const CALLS: [(Operation, &[&str]); 18] = [
     (Operation::CheckOthers, &["Authenticate", "Authorize", "BatchAuthorize"]),
-    (Operation::ReadTask, &["GetTask", "WatchTask", "GetRun", "ListAttachments", "ReadAttachment"]),
+    (Operation::ReadTask, &["GetTask", "WatchTask", "GetRun", "ListAttachments", "ReadAttachment", "GetEffect"]),
     (Operation::ReadTask, &["ListMessages", "ExplainTask", "DiagnoseBlockers", "DiagnoseWakes", "DiagnoseSubtree"]),
-    (Operation::ListTasks, &["ListActions", "ListGates", "GetCompanySettings"]),
+    (Operation::ListTasks, &["ListActions", "ListEffects", "ListGates", "GetCompanySettings"]),
     (Operation::SetGate, &["ClearGate"]),
     (Operation::ReportRun, &["Heartbeat", "FinishRun"]),
+    (Operation::BeginEffect, &["QueueEffect"]),
+    (Operation::ReportEffect, &["RenewEffect", "CompleteEffect"]),
     (Operation::ReadWorkspace, &["GetWorkspace", "GetHold"]),
     (Operation::PrepareSandbox, &["RegisterSandbox", "FillSandbox"]),
     (Operation::CheckpointSandbox, &["UploadCheckpoint"]),
@@ -87,7 +89,9 @@ mod tests {
     #[test]
     fn every_call_of_the_three_services_has_an_operation() {
         let api = DescriptorPool::decode(belay_api::DESCRIPTORS).unwrap();
-        let is_guarded = |package: &str| package.starts_with("belay.") && package != "belay.provider.v1";
+        let is_guarded = |package: &str| {
+            package.starts_with("belay.") && !["belay.provider.v1", "belay.verifier.v1"].contains(&package)
+        };
         for service in api.services().filter(|service| is_guarded(service.package_name())) {
             service.methods().for_each(|call| assert!(Asked::parse(call.name()).is_ok(), "{}", call.full_name()));
         }

@@ -9,6 +9,12 @@ use crate::args::delay;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List what needs a person: unknown effects, and the actions that the board owns
+    Inbox {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Say what a task waits on, who moves next and when, and what you can do
     Why(About),
     /// Print events and tasks as they change, until interrupted

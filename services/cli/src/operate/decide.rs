@@ -8,7 +8,9 @@ use belay_client::request_id;
 use super::args::{About, ResolveArguments};
 use super::repair::answer;
 use super::{get_task, with_advice};
+use crate::effect::tell;
 use crate::output::{self, quoted, show, words};
+use crate::paste;
 use crate::run::narrate;
 use crate::session::{Session, reason};
 
@@ -22,12 +24,13 @@ pub async fn stop(session: &Session, About { task, json }: About, reason: String
     }
     let task = reply.task.unwrap_or_default();
     if task.stopped {
-        show!("Task {name} is stopped. `belay retry {name}` or `belay say {name} TEXT` lets it run again.");
+        let (retry, say) = (paste::on("retry", &task.id), paste::line("say", &[&task.id, "TEXT"], ""));
+        show!("Task {name} is stopped. {retry} or {say} lets it run again.");
     } else {
         show!("Task {name} is closed, so nothing follows.");
     }
     if task.latest_run.is_some_and(|run| !narrate::is_settled(&run)) {
-        show!("Its run's files are being saved: see `belay status {name}`.");
+        show!("Its run's files are being saved: see {}.", paste::on("status", &task.id));
     }
     Ok(())
 }
@@ -49,9 +52,9 @@ pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::
     let name = quoted(&task.id);
     let reply = reply.map_err(|error| match (reason(&error), kind) {
         (Some(Reason::WrongCause), Some(ActionKind::UnknownOutcome)) => {
-            anyhow!("{error:#}; `belay run --task {name} -- COMMAND` starts it anew")
+            anyhow!("{error:#}; {}", tell::how_to_reconcile(&task.id))
         }
-        (Some(Reason::NotFound), _) => anyhow!("{error:#}; see `belay status {name}`"),
+        (Some(Reason::NotFound), _) => anyhow!("{error:#}; see {}", paste::on("status", &task.id)),
         _ => with_advice(error, &task.id),
     })?;
     let said = format!(
@@ -65,10 +68,11 @@ pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::
 /// A save's action is chosen only when there is no other, so that the server says why it cannot be resolved.
 fn choose(task: &Task) -> anyhow::Result<String> {
     let name = quoted(&task.id);
-    let others: Vec<_> = task.actions.iter().filter(|action| action.kind() != ActionKind::Save).collect();
-    match (&others[..], task.actions.first()) {
+    let mut open = task.actions.iter().filter(|action| action.outcome() == ActionOutcome::Unspecified);
+    let others: Vec<_> = open.clone().filter(|action| action.kind() != ActionKind::Save).collect();
+    match (&others[..], open.next()) {
         (&[only], _) | (&[], Some(only)) => Ok(only.id.clone()),
-        ([], None) => bail!("task {name} has no open action: see `belay why {name}`"),
+        ([], None) => bail!("task {name} has no open action: see {}", paste::on("why", &task.id)),
         _ => {
             let choices: Vec<_> = others.iter().map(|action| format!("--action {}", action.id)).collect();
             bail!("task {name} has {} open actions: choose with {}", others.len(), choices.join(" or "))

@@ -7,9 +7,9 @@ use tokio::io::AsyncReadExt;
 
 use super::args::About;
 use super::with_advice;
-use crate::Usage;
 use crate::output::{self, moment, quoted, show, words};
 use crate::session::Session;
+use crate::{Usage, paste};
 
 /// The most that `PostMessage` takes. It keeps an endless stdin from being read.
 const MESSAGE_BYTES: u64 = 256 << 10;
@@ -23,12 +23,12 @@ pub async fn say(session: &Session, About { task, json }: About, text: String) -
         output::show_json(&output::json(&reply)?);
         return Ok(());
     }
-    let (message, name) = (reply.message.unwrap_or_default(), quoted(&task));
+    let (message, run) = (reply.message.unwrap_or_default(), paste::run(&task));
     show!("Message {} is saved, and {}", message.number, standing(&message));
     match message.waits_on() {
-        Ground::Claim | Ground::NextRun => show!("`belay run --task {name} -- COMMAND` or the platform delivers it."),
-        Ground::Closed => show!("`belay run --task {name} -- COMMAND` opens the task again, and delivers it."),
-        _ => show!("Follow it with `belay messages {name}`."),
+        Ground::Claim | Ground::NextRun => show!("{run} or the platform delivers it."),
+        Ground::Closed => show!("{run} opens the task again, and delivers it."),
+        _ => show!("Follow it with {}.", paste::on("messages", &task)),
     }
     Ok(())
 }
@@ -51,7 +51,7 @@ pub async fn messages(session: &Session, About { task, json }: About) -> anyhow:
         return Ok(());
     }
     if messages.is_empty() {
-        show!("No messages. Leave one with `belay say {} TEXT`.", quoted(&task));
+        show!("No messages. Leave one with {}.", paste::line("say", &[&task, "TEXT"], ""));
     }
     for message in &messages {
         let (kind, time) = (words(message.author_kind().as_str_name(), "AUTHOR_KIND_"), moment(message.post_time));

@@ -4,6 +4,7 @@ mod args;
 mod attachments;
 mod decide;
 mod gates;
+mod inbox;
 mod input;
 mod repair;
 mod status;
@@ -11,17 +12,18 @@ mod upload;
 mod watch;
 mod why;
 
-use belay_api::recovery::{GetTaskRequest, Task};
+use belay_api::recovery::{ActionKind, ActionOutcome, GetTaskRequest, Task};
 
 pub use self::args::Command;
 pub use self::attachments::{attachments, list_attachments};
-pub use self::repair::{repair, retry, with_advice};
+pub use self::repair::{answer, repair, retry, with_advice};
 pub use self::status::status;
 use crate::session::Session;
 
 pub async fn dispatch(command: Command) -> anyhow::Result<()> {
     let session = Session::open().await?;
     match command {
+        Command::Inbox { json } => inbox::inbox(&session, json).await,
         Command::Why(about) => why::why(&session, about).await,
         Command::Watch { task, json } => watch::watch(session, task, json).await,
         Command::Stop { about, reason } => decide::stop(&session, about, reason).await,
@@ -31,6 +33,11 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Pause(arguments) => gates::pause(&session, arguments).await,
         Command::Resume { scope, kind, json } => gates::resume(&session, scope, kind, json).await,
     }
+}
+
+/// Whether the board has yet to say what the task's last run did.
+pub fn has_unknown_outcome(task: &Task) -> bool {
+    task.actions.iter().any(|it| it.kind() == ActionKind::UnknownOutcome && it.outcome() == ActionOutcome::Unspecified)
 }
 
 pub async fn get_task(session: &Session, task: &str) -> anyhow::Result<Task> {

@@ -8,12 +8,13 @@ use belay_api::workspace::GetHoldRequest;
 use belay_client::request_id;
 use prost::{Message, Name};
 
-use super::get_task;
-use crate::Usage;
-use crate::args::{Repair, Target};
+use super::{get_task, has_unknown_outcome};
+use crate::args::Repair;
+use crate::effect::tell;
 use crate::output::{self, quoted, show, show_table};
 use crate::run::narrate;
 use crate::session::{Session, reason};
+use crate::{Usage, paste};
 
 pub async fn retry(task: &str, json: bool) -> anyhow::Result<()> {
     let session = Session::open().await?;
@@ -28,9 +29,12 @@ pub async fn retry(task: &str, json: bool) -> anyhow::Result<()> {
     let said = match reply.outcome() {
         RetryOutcome::Accepted => "The Retry is accepted.",
         RetryOutcome::Joined => "All that a Retry asks for is already under way.",
-        RetryOutcome::Stale => bail!("task {name} has just had another run: see `belay status {name}`"),
+        RetryOutcome::Stale => bail!("task {name} has just had another run: see {}", paste::on("status", task)),
+        RetryOutcome::NothingToRetry if reply.task.as_ref().is_some_and(has_unknown_outcome) => {
+            bail!("the outcome of the last run of task {name} is unknown: {}", tell::how_to_reconcile(task))
+        }
         RetryOutcome::NothingToRetry | RetryOutcome::Unspecified => {
-            bail!("task {name} owes no save and cannot run: `belay run --task {name} -- COMMAND` starts it anew")
+            bail!("task {name} owes no save and cannot run: {} starts it anew", paste::run(task))
         }
     };
     if !json {
@@ -47,7 +51,7 @@ pub async fn repair(repair: Repair) -> anyhow::Result<()> {
 async fn ask_for(repair: Repair) -> anyhow::Result<()> {
     let session = Session::open().await?;
     let (task, json) = (get_task(&session, &repair.target().task).await?, repair.target().json);
-    let named = choose(&task, repair.target())?;
+    let named = choose(&task, &repair)?;
     let (request_id, target) = (request_id(), Some(named.clone()));
     match repair {
         Repair::Recover { .. } => {
@@ -67,9 +71,12 @@ async fn ask_for(repair: Repair) -> anyhow::Result<()> {
             answer(reply.await?, json, "Your word that it stopped is recorded.", |reply| reply.task)
         }
         Repair::ConfirmStop { owner: None, stopped, evidence, .. } => {
-            show_owners(&session, &named, json).await?;
+            match without_workspace(&task, &named.run_id) {
+                Some(run) => show_run(run, &task.id, json)?,
+                None => show_owners(&session, &named, json).await?,
+            }
             if stopped || evidence.is_some() {
-                bail!(Usage("nothing is recorded: name the copier or the sandbox with --owner".into()));
+                bail!(Usage("nothing is recorded: name what stopped with --owner".into()));
             }
             Ok(())
         }
@@ -99,7 +106,8 @@ async fn ask_for(repair: Repair) -> anyhow::Result<()> {
 }
 
 /// The action and run that the flags mean. With both, the server alone judges them.
-fn choose(task: &Task, target: &Target) -> anyhow::Result<RepairTarget> {
+fn choose(task: &Task, repair: &Repair) -> anyhow::Result<RepairTarget> {
+    let target = repair.target();
     let named = |action: &str, run: &str| RepairTarget {
         task_id: task.id.clone(),
         action_id: action.into(),
@@ -109,7 +117,14 @@ fn choose(task: &Task, target: &Target) -> anyhow::Result<RepairTarget> {
         return Ok(named(action, run));
     }
     let allows = |flag: &Option<String>, id: &str| flag.as_ref().is_none_or(|flag| flag == id);
-    let saves = task.actions.iter().filter(|action| action.kind() == ActionKind::Save);
+    let saves = task.actions.iter().filter(|action| match action.kind() {
+        ActionKind::Save => true,
+        // With no workspace there is no save, and the stop is attested on the unknown outcome.
+        ActionKind::UnknownOutcome => {
+            matches!(repair, Repair::ConfirmStop { .. }) && without_workspace(task, &action.run_id).is_some()
+        }
+        _ => false,
+    });
     let saves: Vec<_> =
         saves.filter(|save| allows(&target.action, &save.id) && allows(&target.run, &save.run_id)).collect();
     let name = quoted(&task.id);
@@ -117,13 +132,33 @@ fn choose(task: &Task, target: &Target) -> anyhow::Result<RepairTarget> {
         [only] => Ok(named(&only.id, &only.run_id)),
         [] => {
             let such = if target.action.is_some() || target.run.is_some() { "such " } else { "" };
-            bail!("task {name} has no {such}open save action: see `belay status {name}`")
+            bail!("task {name} has no {such}open save action: see {}", paste::on("status", &task.id))
         }
         _ => {
             let choices: Vec<_> = saves.iter().map(|save| format!("--run {}", save.run_id)).collect();
             bail!("task {name} has {} open save actions: choose with {}", saves.len(), choices.join(" or "))
         }
     }
+}
+
+fn without_workspace<'a>(task: &'a Task, run: &str) -> Option<&'a Run> {
+    task.latest_run.as_ref().filter(|latest| latest.id == run && latest.workspace_id.is_empty())
+}
+
+/// A run with no workspace has no hold, and is itself what must have stopped.
+fn show_run(run: &Run, task: &str, json: bool) -> anyhow::Result<()> {
+    if json {
+        output::show_json(&output::json(run)?);
+    } else {
+        show_table([["run".into(), run.id.clone()]]);
+        show_how_to_attest(task, &run.id);
+    }
+    Ok(())
+}
+
+fn show_how_to_attest(task: &str, owner: &str) {
+    let flags = format!("--owner {owner} --stopped --evidence TEXT");
+    show!("Once it and all its children have stopped: {}", paste::line("workspace confirm-stop", &[task], &flags));
 }
 
 async fn show_owners(session: &Session, target: &RepairTarget, json: bool) -> anyhow::Result<()> {
@@ -136,20 +171,11 @@ async fn show_owners(session: &Session, target: &RepairTarget, json: bool) -> an
     }
     let owner = |owner: &str| if owner.is_empty() { "none".into() } else { quoted(owner) };
     show_table([["copier".into(), owner(&hold.copier)], ["sandbox".into(), owner(&hold.sandbox)]]);
-    show!(
-        "Once it and all its children have stopped: `belay workspace confirm-stop {} --owner OWNER --stopped \
-         --evidence TEXT`",
-        quoted(&target.task_id)
-    );
+    show_how_to_attest(&target.task_id, "OWNER");
     Ok(())
 }
 
-pub(super) fn answer<R: Message + Name>(
-    reply: R,
-    json: bool,
-    said: &str,
-    task: fn(R) -> Option<Task>,
-) -> anyhow::Result<()> {
+pub fn answer<R: Message + Name>(reply: R, json: bool, said: &str, task: fn(R) -> Option<Task>) -> anyhow::Result<()> {
     if json {
         output::show_json(&output::json(&reply)?);
     } else {
@@ -159,37 +185,37 @@ pub(super) fn answer<R: Message + Name>(
 }
 
 fn acknowledge(said: &str, task: &Task) {
-    let name = quoted(&task.id);
-    show!("{said} Follow it with `belay status {name}`.");
+    show!("{said} Follow it with {}.", paste::on("status", &task.id));
     if task.continuation.is_some() {
-        show!("A continuation is owed: `belay run --task {name} -- COMMAND` or the platform starts it.");
+        show!("A continuation is owed: {} or the platform starts it.", paste::run(&task.id));
     }
 }
 
 /// Adds the command that would work to the server's reason.
 pub fn with_advice(error: anyhow::Error, task: &str) -> anyhow::Error {
-    let name = quoted(task);
+    let (on, with) = (|verb| paste::on(verb, task), |verb, flags| paste::line(verb, &[task], flags));
     let advice = match reason(&error) {
         Some(Reason::StopUnproven | Reason::CopierUnproven | Reason::OwnerMismatch) => {
-            format!("`belay workspace confirm-stop {name}` shows what must be known to have stopped")
+            format!("{} shows what must be known to have stopped", on("workspace confirm-stop"))
         }
-        Some(Reason::OwnerAlive) => format!("stop it, then run `belay retry {name}`"),
-        Some(Reason::RunLive | Reason::WorkerLive) => format!("`belay status {name}` shows when it has ended"),
-        Some(Reason::WrongCause | Reason::SandboxRetained) => format!("try `belay retry {name}`"),
-        Some(Reason::NoAcceptedResult | Reason::HoldClosed) => format!("try `belay workspace recover {name}`"),
+        Some(Reason::OwnerAlive) => format!("stop it, then run {}", on("retry")),
+        Some(Reason::RunLive | Reason::WorkerLive) => format!("{} shows when it has ended", on("status")),
+        Some(Reason::WrongCause | Reason::SandboxRetained | Reason::TaskStopped) => format!("try {}", on("retry")),
+        Some(Reason::NoAcceptedResult | Reason::HoldClosed) => format!("try {}", on("workspace recover")),
         Some(Reason::SourceRefused) => {
-            format!("if you recover the files yourself, run `belay workspace record-repair {name} --evidence TEXT`")
+            format!("if you recover the files yourself, run {}", with("workspace record-repair", "--evidence TEXT"))
         }
-        Some(Reason::AttachmentUnreadable) => format!("`belay attachments {name} --add PATH` adds another"),
+        Some(Reason::AttachmentUnreadable) => format!("{} adds another", with("attachments", "--add PATH")),
         Some(Reason::LossUnacknowledged) => format!("try {}", narrate::reconstruct(task)),
         Some(Reason::ActionStale | Reason::NewerRun | Reason::NewerWriter | Reason::VersionConflict) => {
-            format!("see `belay status {name}`")
+            format!("see {}", on("status"))
         }
-        Some(Reason::ActionSettled) => format!("see `belay status {name}`"),
-        Some(Reason::TaskHeld | Reason::NoOpenBlocker | Reason::RightLost) => format!("see `belay why {name}`"),
-        Some(Reason::TaskStopped) => format!("try `belay retry {name}`"),
-        Some(Reason::TaskClosed) => format!("`belay run --task {name} -- COMMAND` starts it anew"),
-        Some(Reason::InputFull | Reason::ChannelRefused) => format!("see `belay messages {name}`"),
+        Some(Reason::ActionSettled | Reason::WrongRun | Reason::FilesUnsettled | Reason::CompetingAction) => {
+            format!("see {}", on("status"))
+        }
+        Some(Reason::TaskHeld | Reason::NoOpenBlocker | Reason::RightLost) => format!("see {}", on("why")),
+        Some(Reason::TaskClosed) => format!("{} starts it anew", paste::run(task)),
+        Some(Reason::InputFull | Reason::ChannelRefused) => format!("see {}", on("messages")),
         _ => return error,
     };
     anyhow!("{error:#}; {advice}")

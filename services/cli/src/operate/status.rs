@@ -6,7 +6,9 @@ use belay_api::recovery::*;
 use belay_api::workspace::HoldOutcome;
 
 use super::get_task;
-use crate::output::{self, moment, names, quoted, relative, show, show_table, words};
+use crate::effect::{self, tell};
+use crate::output::{self, moment, names, relative, show, show_table, words};
+use crate::paste::{self, Hint};
 use crate::run::narrate;
 use crate::session::Session;
 
@@ -20,7 +22,14 @@ pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
     if json {
         output::show_json(&output::json(&task)?);
     } else {
-        show_table(details(&task).into_iter().map(|(label, text)| [label.to_owned(), text]));
+        let mut lines = details(&task);
+        if !task.unknown_effect_keys.is_empty() {
+            for effect in effect::list(&session, &task.id, EffectState::Unknown).await? {
+                lines.push(("effect", tell::unknown(&effect)));
+                lines.extend(tell::decisions(&effect).iter().map(|hint| ("help", hint.to_string())));
+            }
+        }
+        show_table(lines.into_iter().map(|(label, text)| [label.to_owned(), text]));
     }
     Ok(())
 }
@@ -51,6 +60,13 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
 
 /// The one phrase that says most about a task.
 pub(super) fn state(task: &Task) -> String {
+    match task.unknown_effect_keys.len() as u64 {
+        0 => progress(task),
+        unknown => format!("{}, with {}", progress(task), output::count(unknown, "unknown effect")),
+    }
+}
+
+fn progress(task: &Task) -> String {
     let status = task.facts.as_ref().map(|facts| facts.status()).unwrap_or_default();
     let run = task.latest_run.as_ref();
     let save = run.and_then(|run| run.save.as_ref());
@@ -100,7 +116,7 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         if let Some(save) = &run.save {
             lines.push(("files", format!("{} ({})", narrate::save(save), narrate::proof(save.proof()))));
             if !save.attachment_ids.is_empty() {
-                lines.push(("attached", format!("see `belay attachments {}`", quoted(&task.id))));
+                lines.push(("attached", format!("see {}", paste::on("attachments", &task.id))));
             }
         }
     }
@@ -120,50 +136,48 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         if let Some(due) = action.due_time {
             lines.push(("due", format!("{} ({})", relative(due), moment(Some(due)))));
         }
-        lines.extend(help(task, action).into_iter().map(|command| ("help", command)));
+        lines.extend(help(action, task.latest_run.as_ref()).iter().map(|hint| ("help", hint.to_string())));
     }
     if task.waiting_messages > 0 {
-        lines.push((
-            "messages",
-            format!("{} waiting: see `belay messages {}`", task.waiting_messages, quoted(&task.id)),
-        ));
+        lines.push(("messages", format!("{} waiting: see {}", task.waiting_messages, paste::on("messages", &task.id))));
     }
     if let Some(continuation) = &task.continuation {
-        let offered =
-            || format!("offered; `belay run --task {} -- COMMAND` or the platform starts it", quoted(&task.id));
+        let offered = || format!("offered; {} or the platform starts it", paste::run(&task.id));
         let next = continuation.wait.as_ref().map_or_else(offered, narrate::wait);
         lines.push(("next", format!("attempt {}: {next}", continuation.attempt)));
     }
     lines
 }
 
-/// The commands that move an action.
-fn help(task: &Task, action: &Action) -> Vec<String> {
-    let name = quoted(&task.id);
+/// The commands that move an action. Those for a save depend on its task's latest run.
+pub(super) fn help(action: &Action, latest: Option<&Run>) -> Vec<Hint> {
+    let task = action.task_id.as_str();
+    let on = |verb| paste::on(verb, task);
     if action.kind() != ActionKind::Save {
-        let retry = format!("`belay retry {name}` gives the task one more run");
-        let resolve = format!("`belay resolve {name}` settles the action");
-        let commands = [(Operation::RetryTask, retry), (Operation::ResolveAction, resolve)].into_iter();
+        let hints = [
+            (Operation::RetryTask, on("retry").does("gives the task one more run")),
+            (Operation::ResolveAction, on("resolve").does("settles the action")),
+            (Operation::ConfirmOwnerStop, on("workspace confirm-stop").does("if you know that its run stopped")),
+            (Operation::ReconcileExecution, tell::how_to_reconcile(task)),
+        ];
         let is_open = |operation| action.owner() != Owner::System && action.operations().any(|it| it == operation);
-        return commands.filter(|(operation, _)| is_open(*operation)).map(|(_, command)| command).collect();
+        return hints.into_iter().filter(|(operation, _)| is_open(*operation)).map(|(_, hint)| hint).collect();
     }
-    let run = task.latest_run.as_ref().filter(|run| run.id == action.run_id);
-    let Some(save) = run.and_then(|run| run.save.as_ref()) else {
-        return vec![format!("`belay workspace recover {name} --run {}` tries now", action.run_id)];
+    let Some(save) = latest.filter(|run| run.id == action.run_id).and_then(|run| run.save.as_ref()) else {
+        return vec![paste::line("workspace recover", &[task], &paste::flag("run", &action.run_id)).does("tries now")];
     };
-    let mut commands = match save.state() {
+    let mut hints = match save.state() {
         SaveState::Running | SaveState::Complete => return Vec::new(),
-        SaveState::Lost => return vec![format!("{} continues the task", narrate::reconstruct(&task.id))],
-        SaveState::Owed => vec![format!("`belay workspace recover {name}` tries the capture again")],
-        _ => vec![format!("`belay retry {name}` tries now")],
+        SaveState::Lost => return vec![narrate::reconstruct(task).does("continues the task")],
+        SaveState::Owed => vec![on("workspace recover").does("tries the capture again")],
+        _ => vec![on("retry").does("tries now")],
     };
     if save.proof() == Proof::Unspecified {
-        commands.push(format!("`belay workspace confirm-stop {name}` if you know that its sandbox stopped"));
+        hints.push(on("workspace confirm-stop").does("if you know that its sandbox stopped"));
     }
     if save.outcome() == HoldOutcome::Unspecified {
-        commands.push(format!(
-            "`belay workspace abandon {name} --reason TEXT` attaches the changes and frees the workspace"
-        ));
+        let abandon = paste::line("workspace abandon", &[task], "--reason TEXT");
+        hints.push(abandon.does("attaches the changes and frees the workspace"));
     }
-    commands
+    hints
 }

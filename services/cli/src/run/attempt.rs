@@ -69,6 +69,7 @@ impl Platform {
         let mut continuation = output::json(&consumed)?;
         continuation["checkpoint_run_id"] = filled.checkpoint_run_id.as_str().into();
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
+        let pass = self.session.leave_pass(&scratch, &self.task, &run.id, &started.run_token)?;
         container.enter(&path(sandbox.root), &self.directory).await?;
         if run.attempt > 1 || consumed.cause() == Cause::RateLimit {
             narrate::continuing(run.attempt, self.existing_task().await?.and_then(|task| task.episode));
@@ -86,7 +87,7 @@ impl Platform {
             ("BELAY_CONTEXT".into(), context.into()),
         ];
         environment.extend(report::path_with_belay(&scratch).map(|path| ("PATH".into(), path)));
-        Ok(Setting { environment, scratch })
+        Ok(Setting { environment, scratch, _pass: pass })
     }
 
     /// Takes a checkpoint after each pause of `--checkpoint`. The run goes on without those that are refused.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::{Ending, NextStep, RunFailure, RunResult, Started};
 use belay_contain::{Container, Exit, SpawnError};
+use tempfile::TempPath;
 use tokio::time::Instant;
 
 use super::{Platform, report};
@@ -19,6 +20,8 @@ pub struct Setting {
     pub environment: Vec<(OsString, OsString)>,
     /// The run's own directory outside the tree.
     pub scratch: PathBuf,
+    /// The file with the run's token, which goes when this does.
+    pub _pass: TempPath,
 }
 
 pub enum Outcome {

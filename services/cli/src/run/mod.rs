@@ -12,6 +12,7 @@ mod report;
 mod settle;
 mod signals;
 mod task;
+mod unknown;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,8 @@ struct Platform {
     joined: bool,
     /// The last run whose save this call reported.
     reported: Option<String>,
+    /// Whether this call ends because its continuation waits on an unknown effect.
+    awaits_decision: bool,
 }
 
 pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
@@ -64,9 +67,15 @@ pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
         unapplied: false,
         joined: false,
         reported: None,
+        awaits_decision: false,
+    };
+    let work = async {
+        let exit = platform.run_to_the_end(container).await?;
+        platform.mention_unknown_effects().await;
+        anyhow::Ok(exit)
     };
     let exit = tokio::select! {
-        exit = platform.run_to_the_end(container) => exit,
+        exit = work => exit,
         () = signals.reach(INSISTENT) => Ok(Exit::Stopped),
     };
     match exit {

@@ -8,6 +8,7 @@ use belay_api::workspace::{Attachment, AttachmentKind, Changes, Exception, Excep
 use indicatif::HumanBytes;
 
 use crate::output::{self, count, quoted, relative, say, words};
+use crate::paste::{self, Line};
 
 /// The longest that `belay run` waits for a re-arm.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -101,8 +102,8 @@ fn unsettled(save: &Save) -> String {
 }
 
 /// The command that acknowledges a loss.
-pub fn reconstruct(task: &str) -> String {
-    format!("`belay workspace reconstruct {} --attachment ID --acknowledge-loss --evidence TEXT`", quoted(task))
+pub fn reconstruct(task: &str) -> Line {
+    paste::line("workspace reconstruct", &[task], "--attachment ID --acknowledge-loss --evidence TEXT")
 }
 
 fn changes(changes: Changes) -> String {
@@ -171,6 +172,7 @@ pub fn wait(wait: &Wait) -> String {
         },
         WaitReason::AgentLimit => "waiting: its agent has as many runs as it may".into(),
         WaitReason::CompanyLimit => "waiting: the company has as many runs as it may".into(),
+        WaitReason::Effect => "waiting for a decision on an unknown effect".into(),
         WaitReason::Unspecified => "waiting".into(),
     }
 }
@@ -196,8 +198,8 @@ pub fn gate_scope(gate: &Gate) -> String {
 
 /// The command that opens a gate.
 pub fn resume(gate: &Gate) -> String {
-    let key = if gate.key.is_empty() { "TASK".into() } else { quoted(&gate.key) };
-    scope_flag(gate).map_or_else(|| "`belay resume`".into(), |flag| format!("`belay resume --{flag} {key}`"))
+    let key = if gate.key.is_empty() { "TASK" } else { &gate.key };
+    paste::line("resume", &[], &scope_flag(gate).map(|flag| paste::flag(flag, key)).unwrap_or_default()).to_string()
 }
 
 fn scope_flag(gate: &Gate) -> Option<&'static str> {
@@ -221,7 +223,7 @@ pub fn continuing(attempt: u32, episode: Option<Episode>) {
 pub fn not_done(run: &Run, task: &str) {
     match run.ending() {
         Ending::Configuration | Ending::WorkspaceValidation => say!("{}", run.text),
-        Ending::RateLimit => say!("not done, as the rate limit does not pass: see `belay status {}`", quoted(task)),
-        _ => say!("not done after {}: see `belay status {}`", count(run.attempt.into(), "run"), quoted(task)),
+        Ending::RateLimit => say!("not done, as the rate limit does not pass: see {}", paste::on("status", task)),
+        _ => say!("not done after {}: see {}", count(run.attempt.into(), "run"), paste::on("status", task)),
     }
 }

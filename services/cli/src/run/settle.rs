@@ -8,9 +8,9 @@ use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish};
 
 use super::commentary::Commentary;
 use super::{Platform, narrate};
-use crate::Exit;
 use crate::operate::list_attachments;
 use crate::output::{quoted, say};
+use crate::{Exit, paste};
 
 /// Work that takes less than this shows no progress.
 const LONG: Duration = Duration::from_millis(700);
@@ -30,7 +30,7 @@ impl Platform {
             settled = self.await_save(run) => settled?,
             left = signals => {
                 left?;
-                say!("the save goes on in the background: see `belay status {}`", quoted(&self.task));
+                say!("the save goes on in the background: see {}", paste::on("status", &self.task));
                 return Ok(Err(Exit::Stopped));
             }
         };
@@ -80,10 +80,10 @@ impl Platform {
         }
         say!("stopped: {} ({})", run.text, narrate::proof(save.proof()));
         say!("{}", narrate::save(&save));
-        let (task, changes) = (quoted(&self.task), save.changes.unwrap_or_default());
+        let changes = save.changes.unwrap_or_default();
         match save.outcome() {
             HoldOutcome::Unspecified => {
-                say!("the run's files are kept in its sandbox: `belay retry {task}` tries now");
+                say!("the run's files are kept in its sandbox: {} tries now", paste::on("retry", &self.task));
                 return Ok(Some(Exit::NotDone));
             }
             HoldOutcome::Saved if changes.conflicts + changes.omitted > 0 => self.name_exceptions(run).await?,
@@ -94,7 +94,7 @@ impl Platform {
             }
         }
         if !save.attachment_ids.is_empty() {
-            say!("get the run's versions with `belay attachments {task} --extract DIR`");
+            say!("get the run's versions with {}", paste::line("attachments", &[&self.task], "--extract DIR"));
         }
         if save.state() == SaveState::Lost {
             say!("the run's result is lost with them: {} continues the task", narrate::reconstruct(&self.task));

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::os::unix::ffi::OsStrExt;
 
+use anyhow::bail;
 use belay_api::Reason;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
@@ -12,9 +13,11 @@ use belay_client::request_id;
 use belay_service::input::cut_to_fit;
 
 use super::{Platform, narrate};
+use crate::effect::tell;
+use crate::operate::has_unknown_outcome;
 use crate::output::{self, quoted, say};
 use crate::session::reason;
-use crate::{Exit, Usage};
+use crate::{Exit, Usage, paste};
 
 const AGENT: &str = "belay-run";
 /// No worker claims this pool, so a continuation waits for the next `belay run --task`.
@@ -55,6 +58,11 @@ impl Platform {
                 }
                 if self.joined && task.continuation.is_none() {
                     return Ok(Some(self.outcome(&task.latest_run.clone().unwrap_or_default(), task)));
+                }
+                // Mirroring would give the task to another agent, and only then be refused.
+                if has_unknown_outcome(task) {
+                    let (name, how) = (quoted(&self.task), tell::how_to_reconcile(&self.task));
+                    bail!("the outcome of the last run of task {name} is unknown, so none starts: {how}");
                 }
             }
             match self.mirror(existing, workspace).await {
@@ -146,7 +154,12 @@ impl Platform {
                 self.session.call(request, async |request| self.session.as_platform().start_run(request).await).await;
             match start.map(|reply| reply.outcome) {
                 Ok(Some(Outcome::Started(started))) => return Ok(Ok(started)),
-                Ok(_) => self.await_offer(&mut said).await?,
+                Ok(_) => {
+                    self.awaits_decision = self.await_offer(&mut said).await? == Some(WaitReason::Effect);
+                    if self.awaits_decision {
+                        return Ok(Err(Exit::NotDone));
+                    }
+                }
                 Err(error) => match reason(&error) {
                     Some(Reason::StartUndone) => {}
                     Some(Reason::TaskStopped) => return Ok(Err(self.stopped())),
@@ -162,7 +175,11 @@ impl Platform {
         }
     }
 
-    async fn await_offer(&self, said: &mut Option<(WaitReason, String, Option<Gate>)>) -> anyhow::Result<()> {
+    /// Returns when the wait is over, or with a reason that this call does not wait out.
+    async fn await_offer(
+        &self,
+        said: &mut Option<(WaitReason, String, Option<Gate>)>,
+    ) -> anyhow::Result<Option<WaitReason>> {
         let gist = |wait: &Wait| Some((wait.reason(), wait.ahead_task_id.clone(), wait.gate.clone()));
         loop {
             let news = self.session.watch(&self.task, |task| {
@@ -175,7 +192,10 @@ impl Platform {
                 never = self.mention_trouble(ahead), if !ahead.is_empty() => match never {},
                 () = self.signals.reach(1) => None,
             };
-            let Some(wait) = wait else { return Ok(()) };
+            let Some(wait) = wait else { return Ok(None) };
+            if wait.reason() == WaitReason::Effect {
+                return Ok(Some(WaitReason::Effect));
+            }
             say!("{}", narrate::wait(&wait));
             *said = gist(&wait);
         }
@@ -183,13 +203,13 @@ impl Platform {
 
     /// Says so when the save of the task that is ahead first fails, and when its next try is far off.
     async fn mention_trouble(&self, ahead: &str) -> Infallible {
-        let (name, mut said) = (quoted(ahead), None);
+        let (name, retry, mut said) = (quoted(ahead), paste::on("retry", ahead), None);
         let watch = self.session.watch(ahead, |task| {
             let save = task.latest_run?.save.filter(|save| !narrate::is_free(save))?;
             let far_off = narrate::ends_the_wait(&save);
             let failed = save.state() != SaveState::Running && save.attempts_used > 0 && !save.failure.is_empty();
             if failed && said.replace(far_off) != Some(far_off) {
-                say!("the files of task {name} are {}; `belay retry {name}` tries now", narrate::save(&save));
+                say!("the files of task {name} are {}; {retry} tries now", narrate::save(&save));
             }
             None::<()>
         });

@@ -8,6 +8,7 @@ use super::{OWNER, Session, tls, variable};
 
 /// A stack whose services' own tokens were revoked is unavailable too, and each start replaces those.
 pub const LOCAL_OUTAGE: &str = "run `belay doctor`, or `belay dev --stop` to start it afresh";
+pub const GUEST_OUTAGE: &str = "this run's `belay run` starts the stack again";
 const RESTORE_OWNER: &str = "`BELAY_COMPANY=local belay member put owner --role owner`";
 const RESTORE_PLATFORM: &str = "`belay service put platform --kind platform`";
 
@@ -73,6 +74,9 @@ impl Session {
             }
             (Reason::PermissionDenied, _) if says("it needs runtime:manage") => {
                 "an admin gives that to an operator with `belay grant NAME runtime:manage`".into()
+            }
+            (Reason::PermissionDenied, _) if says("it needs tools:manage_connections") => {
+                "an admin gives that to an operator with `belay grant NAME tools:manage_connections`".into()
             }
             (Reason::InvalidArgument, _) if says(COMPANY_HEADER) => "set BELAY_COMPANY to its name or id".into(),
             _ => return None,

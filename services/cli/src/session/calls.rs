@@ -119,7 +119,11 @@ impl Session {
         };
         let cause = cause.unwrap_or_else(|| refusal.into());
         if outage.unreachable.is_long() {
-            let fix = if self.local.is_some() { advice::LOCAL_OUTAGE.into() } else { advice::remote_outage(package) };
+            let fix = match self.local {
+                Some(_) => advice::LOCAL_OUTAGE.into(),
+                None if self.is_guest => advice::GUEST_OUTAGE.into(),
+                None => advice::remote_outage(package),
+            };
             if !(self.persists)() {
                 return Err(cause).context(format!("Belay cannot be reached ({fix})"));
             }

@@ -2,16 +2,18 @@
 
 mod advice;
 mod calls;
+mod pass;
 mod variables;
 
 use belay_api::authority::ListCompaniesRequest;
 use belay_api::{Reason, Refusal};
 use belay_client::{
-    Address, AuthorityClient, Connection, DiagnosisClient, EventClient, GateClient, InputClient, PrincipalClient,
-    RecoveryClient, RepairClient, Token, TokenClient, WorkspaceClient,
+    Address, AuthorityClient, Connection, DiagnosisClient, EffectClient, EventClient, GateClient, InputClient,
+    PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient, WorkspaceClient,
 };
 use belay_service::CompanyId;
 
+pub use self::pass::Inside;
 use self::variables::{ADDRESS, AUTHORITY_ADDRESS, WORKSPACE_ADDRESS, parsed};
 pub use self::variables::{tls, variable};
 use crate::Usage;
@@ -20,6 +22,8 @@ use crate::stack::{self, Home};
 pub struct Session {
     /// The home whose stack this session restarts if it dies.
     local: Option<Home>,
+    /// Whether it calls a local stack from inside a run, whose `belay run` restarts it.
+    is_guest: bool,
     authority: Connection,
     recovery: Connection,
     workspace: Connection,
@@ -93,6 +97,7 @@ impl Session {
         let person = given.ok_or_else(|| Usage(format!("{set} is set, so set BELAY_TOKEN too")))?;
         Ok(Self {
             local: None,
+            is_guest: false,
             authority: connect(authority.as_ref().unwrap_or(default))?,
             recovery: connect(default)?,
             workspace: connect(workspace.as_ref().unwrap_or(default))?,
@@ -115,6 +120,7 @@ impl Session {
             platform: Token::follow(&home.token_file("platform"))?,
             own: Some(OWNER),
             local: Some(home),
+            is_guest: false,
             persists: || false,
         })
     }
@@ -167,6 +173,10 @@ impl Session {
 
     pub fn diagnosis(&self) -> DiagnosisClient {
         self.recovery.diagnosis(&self.person)
+    }
+
+    pub fn effects(&self) -> EffectClient {
+        self.recovery.effects(&self.person)
     }
 
     pub fn events(&self) -> EventClient {
