@@ -40,7 +40,12 @@ fn engine_step(home: &Path, tree: &Path, snapshot: Option<&str>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let repository = Store::local(&home.join("store"))?.repository("bench", runtime.handle().clone());
     let cache = home.join(if snapshot.is_some() { "fill.cache" } else { "save.cache" });
-    let options = Options { limits: Limits::default(), stat_cache: Some(&cache), progress: &Progress::default() };
+    let options = Options {
+        limits: Limits::default(),
+        stat_cache: Some(&cache),
+        progress: &Progress::default(),
+        scope: Default::default(),
+    };
     if let Some(snapshot) = snapshot {
         return Ok(repository.fill(snapshot.parse()?, &Root::open(tree)?, &options)?);
     }
@@ -207,7 +212,12 @@ fn small_tree(scratch: &Path) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let repository = Store::local(&scratch.join("small-store"))?.repository("bench", runtime.handle().clone());
     let cache = scratch.join("small.cache");
-    let options = Options { limits: Limits::default(), stat_cache: Some(&cache), progress: &Progress::default() };
+    let options = Options {
+        limits: Limits::default(),
+        stat_cache: Some(&cache),
+        progress: &Progress::default(),
+        scope: Default::default(),
+    };
     let mut tree = scratch.join("small");
     fs::create_dir(&tree)?;
     (0..10).try_for_each(|file| fs::write(tree.join(file.to_string()), file.to_string().repeat(2000)))?;

@@ -25,7 +25,8 @@ fn exceptions(attachment: &Attachment) -> Vec<(&str, ExceptionKind)> {
 }
 
 async fn export(caller: &Platform, workspace: &str, snapshot: &str) -> Result<BTreeMap<String, String>, Status> {
-    let request = ExportSnapshotRequest { workspace_id: workspace.into(), snapshot_id: snapshot.into() };
+    let request =
+        ExportSnapshotRequest { workspace_id: workspace.into(), snapshot_id: snapshot.into(), ..Default::default() };
     unpack(caller.workspaces().export_snapshot(request).await?.into_inner(), |piece| piece.tar).await
 }
 
@@ -195,8 +196,13 @@ async fn a_destroyed_sandbox_leaves_its_latest_checkpoint_which_a_workspace_may_
     assert_eq!(next.files().await, tree(&[]));
 
     let kind = Some(Kind::StoredName("resumed".into()));
-    let request =
-        CreateWorkspaceRequest { privacy: None, request_id: request_id(), kind, start_from_checkpoint: Some(true) };
+    let request = CreateWorkspaceRequest {
+        privacy: None,
+        request_id: request_id(),
+        kind,
+        start_from_checkpoint: Some(true),
+        ..Default::default()
+    };
     let workspace =
         stage.platform.workspaces().create_workspace(request).await.unwrap().into_inner().workspace.unwrap();
     assert!(workspace.start_from_checkpoint);

@@ -109,7 +109,11 @@ impl Company {
 
     async fn is_whole(&self) -> bool {
         let (workspace_id, snapshot_id) = (self.made("workspace").into(), self.made("snapshot").into());
-        let export = self.typed.workspaces().export_snapshot(ExportSnapshotRequest { workspace_id, snapshot_id }).await;
+        let export = self
+            .typed
+            .workspaces()
+            .export_snapshot(ExportSnapshotRequest { workspace_id, snapshot_id, ..Default::default() })
+            .await;
         let Ok(pieces) = export else { return false };
         unpack(pieces.into_inner(), |piece| piece.tar).await.is_ok_and(|files| files == tree(&WORK))
     }

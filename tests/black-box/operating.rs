@@ -165,8 +165,11 @@ async fn a_run_whose_sandbox_vanishes_is_continued_from_its_checkpoint() {
     eventually("a checkpoint of the file", async || {
         let request = GetHoldRequest { run_id: first.clone(), ..Default::default() };
         let hold = workspaces.get_hold(request).await.unwrap().into_inner().hold.unwrap();
-        let request =
-            ExportSnapshotRequest { workspace_id: hold.workspace_id, snapshot_id: hold.checkpoint_snapshot_id };
+        let request = ExportSnapshotRequest {
+            workspace_id: hold.workspace_id,
+            snapshot_id: hold.checkpoint_snapshot_id,
+            ..Default::default()
+        };
         let Ok(pieces) = workspaces.export_snapshot(request).await else { return false };
         unpack(pieces.into_inner(), |piece| piece.tar).await.unwrap() == tree(&[("file", "work")])
     })

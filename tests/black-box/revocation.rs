@@ -192,7 +192,7 @@ async fn an_export_ends_when_its_workspace_is_made_private() {
     platform.finish(&started, result(NextStep::Done)).await;
     let snapshot_id = save(&platform.until("t", |task| status(task) == TaskStatus::Done).await).snapshot_id;
 
-    let export = ExportSnapshotRequest { workspace_id: workspace_id.clone(), snapshot_id };
+    let export = ExportSnapshotRequest { workspace_id: workspace_id.clone(), snapshot_id, ..Default::default() };
     let mut pieces = deployment.owner().workspaces().export_snapshot(export).await.unwrap().into_inner();
     let privacy = Some(Privacy { private: true, grantees: Vec::new() });
     let hide = SetWorkspacePrivacyRequest { request_id: request_id(), workspace_id, privacy };

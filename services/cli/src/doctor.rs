@@ -72,7 +72,7 @@ async fn store() -> anyhow::Result<Finding> {
             .and(std::fs::write(source.join("probe"), "probe"))?;
 
         let limits = Limits { free_space_floor: settings.free_space_floor, ..Limits::default() };
-        let options = Options { limits, stat_cache: None, progress: &Progress::default() };
+        let options = Options { limits, stat_cache: None, progress: &Progress::default(), scope: Default::default() };
         let repository = Store::local(&store)?.repository("doctor", runtime);
         let saved = repository.save(&Root::open(&source)?, &options)?;
         let filled = repository.fill(saved.id, &Root::open(&copy)?, &options);

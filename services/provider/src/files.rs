@@ -80,7 +80,7 @@ pub fn export(files: PathBuf, lock: impl Send + 'static) -> Pieces {
 /// Belay's own limits decide what is too large to save, so only the disk bounds a sandbox.
 fn options(progress: &Progress) -> Options<'_> {
     let limits = Limits { entries: u64::MAX, bytes: u64::MAX, depth: u32::MAX, free_space_floor: 0 };
-    Options { limits, stat_cache: None, progress }
+    Options { limits, stat_cache: None, progress, scope: Default::default() }
 }
 
 fn refusal(error: belay_snapshot::Error) -> Status {

@@ -192,9 +192,9 @@ CREATE TABLE runs (
     ending          text CHECK (ending IN (
         'result', 'no_next_step', 'lost', 'transient', 'unclassified', 'time_limit', 'configuration',
         'workspace_validation', 'unknown_outcome', 'stopped', 'rate_limit')),
-    -- Whether the ending is the run's or its platform's word.
+    -- Whether its platform has said that it ended.
     reported        boolean NOT NULL,
-    -- For a run with no workspace, an administrator's word that it stopped.
+    -- An administrator's word that it stopped, where no hold could take that.
     attested        boolean NOT NULL,
     reconciled      boolean NOT NULL,
     ending_text     text,
@@ -387,7 +387,7 @@ CREATE INDEX effects_in_order ON effects (company_id, position);
 CREATE INDEX effects_by_task ON effects (company_id, task_id, position);
 CREATE INDEX effects_undelivered ON effects (company_id, state, position) WHERE state <> 'delivered';
 CREATE INDEX effects_open ON effects (company_id, task_id)
-    WHERE state IN ('sending', 'unknown') OR (state = 'pending' AND queued);
+    WHERE state IN ('sending', 'unknown') OR (state = 'pending' AND (queued OR question_id IS NOT NULL));
 CREATE INDEX effects_offered ON effects (company_id, connection_id, position) WHERE state = 'pending' AND queued;
 
 CREATE TABLE effect_attempts (

@@ -4,8 +4,8 @@ use belay_api::workspace::take_hold_response::Outcome;
 use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
 use belay_client::{Connection, HoldClient, Token};
-use belay_service::guard::Actor;
-use belay_service::{CompanyId, Error, HoldOutcome, Proof, Result, RunId, WorkspaceId, input};
+use belay_service::guard::{self, Actor};
+use belay_service::{CompanyId, Error, HoldOutcome, Proof, Result, RunId, WorkspaceId, WorktreeFault, input};
 use tonic::{Status, Streaming};
 
 use crate::rules::repair::Findings;
@@ -31,8 +31,19 @@ impl Workspace {
     }
 
     pub async fn check_exists(&self, company: CompanyId, workspace: WorkspaceId) -> Result<()> {
-        let request = GetWorkspaceRequest { workspace_id: workspace.to_string(), company_id: company.to_string() };
-        self.connection()?.workspace(&self.token).get_workspace(request).await.map(drop).map_err(failed)
+        self.privacy(company, workspace).await.map(drop)
+    }
+
+    pub async fn privacy(&self, company: CompanyId, workspace: WorkspaceId) -> Result<guard::Privacy> {
+        let request = GetWorkspaceRequest {
+            workspace_id: workspace.to_string(),
+            company_id: company.to_string(),
+            ..Default::default()
+        };
+        let reply =
+            self.connection()?.workspace(&self.token).get_workspace(request).await.map_err(failed)?.into_inner();
+        let Privacy { private, grantees } = reply.workspace.and_then(|workspace| workspace.privacy).unwrap_or_default();
+        Ok(guard::Privacy { private, readers: grantees })
     }
 
     pub async fn take_hold(&self, hold: HoldRef) -> Result<Taken> {
@@ -121,6 +132,7 @@ pub fn news(hold: &Hold) -> Result<HoldNews, Refusal> {
         run: input::uuid("run_id", &hold.run_id)?,
         proof: Proof::from_wire(hold.proof),
         evidence: hold.evidence,
+        fault: WorktreeFault::from_wire(hold.fault),
         owed: (!hold.owed.is_empty())
             .then(|| Owed { why: input::cut_to_fit(&hold.owed), new_evidence: hold.new_evidence }),
         settlement: HoldOutcome::from_wire(hold.outcome).map(|outcome| Settlement {

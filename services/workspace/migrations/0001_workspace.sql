@@ -10,6 +10,11 @@ CREATE TABLE workspaces (
     name       text,
     -- A real path that ends in a slash, so that a prefix is an ancestor.
     directory  bytea UNIQUE,
+    -- What a git worktree is checked out from.
+    repository bytea,
+    base_ref   text,
+    branch     text,
+    excludes   text[] NOT NULL DEFAULT '{}',
     epoch      bigint NOT NULL DEFAULT 0,
     head       text,
     -- The filesystem that the directory was on when it last had files.
@@ -20,7 +25,8 @@ CREATE TABLE workspaces (
     created_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, id),
     UNIQUE (company_id, name),
-    CONSTRAINT stored_or_directory CHECK (num_nulls(name, directory) = 1)
+    CONSTRAINT stored_or_directory CHECK (num_nulls(name, directory) = 1),
+    CONSTRAINT a_worktree_is_whole CHECK (num_nulls(repository, base_ref, branch, directory) = 0 OR num_nulls(repository, base_ref, branch) = 3)
 );
 
 CREATE TABLE holds (
@@ -32,6 +38,10 @@ CREATE TABLE holds (
     epoch        bigint,
     state        text NOT NULL CHECK (state IN ('open', 'closing', 'settled')),
     outcome      text CHECK (outcome IN ('saved', 'unused', 'abandoned', 'lost')),
+    settled_at   timestamptz,
+    -- The workspace's exclude list when the hold was taken.
+    excludes     text[] NOT NULL DEFAULT '{}',
+    fault        text CHECK (fault IN ('base_ref', 'other_branch')),
     evidence     integer NOT NULL DEFAULT 0,
     -- Why an abandoned hold's files are still owed, and the evidence when their last capture began.
     owed         text,
@@ -61,8 +71,9 @@ CREATE INDEX holds_to_tidy ON holds (company_id, workspace_id) WHERE untidy;
 CREATE TABLE sandboxes (
     company_id  uuid NOT NULL,
     run_id      uuid NOT NULL,
-    -- A local incarnation has a keeper. An external one has a provider and its two ids.
+    -- A local incarnation has a keeper. An external one has a provider and its two ids. A restore has a snapshot.
     keeper      text,
+    restores    text,
     provider    text,
     sandbox_id  text,
     incarnation_id text,
@@ -80,12 +91,13 @@ CREATE TABLE sandboxes (
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
     CONSTRAINT a_cgroup_is_whole CHECK ((cgroup_path IS NULL) = (cgroup_id IS NULL)),
-    CONSTRAINT local_or_external CHECK (num_nulls(provider, sandbox_id, incarnation_id) = CASE WHEN keeper IS NULL THEN 0 ELSE 3 END),
+    CONSTRAINT one_kind_of_incarnation CHECK (num_nonnulls(keeper, provider, restores) = 1),
+    CONSTRAINT an_external_one_is_whole CHECK (num_nulls(provider, sandbox_id, incarnation_id) IN (0, 3)),
     CONSTRAINT a_local_fill_has_a_root CHECK ((base IS NULL OR keeper IS NULL) = (root IS NULL))
 );
 -- Nothing else may take over a sandbox that is in use, or that owes or keeps files.
 CREATE UNIQUE INDEX one_hold_per_sandbox ON sandboxes (provider, sandbox_id) WHERE state IN ('in_use', 'kept', 'spent');
-CREATE INDEX sandboxes_to_tend ON sandboxes (state) WHERE state IN ('in_use', 'spent');
+CREATE INDEX sandboxes_to_tend ON sandboxes (state) WHERE state IN ('in_use', 'kept', 'spent');
 
 -- P2. A proof is never changed or withdrawn.
 CREATE TABLE stop_proofs (
@@ -96,7 +108,7 @@ CREATE TABLE stop_proofs (
     incarnation text,
     proof      text NOT NULL CHECK (proof IN (
         'never_registered', 'pid_namespace_gone', 'cgroup_empty', 'machine_booted', 'provider_stopped',
-        'provider_destroyed', 'attested')),
+        'provider_destroyed', 'attested', 'no_processes')),
     proven_at  timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
@@ -122,14 +134,40 @@ CREATE TABLE snapshots (
     position     bigint GENERATED ALWAYS AS IDENTITY,
     id           text NOT NULL,
     run_id       uuid,
-    origin       text NOT NULL CHECK (origin IN ('base', 'run', 'checkpoint', 'attachment')),
+    -- 'merge' is a side of a copy-back, as that sees it.
+    origin       text NOT NULL CHECK (origin IN ('source', 'base', 'run', 'checkpoint', 'restore', 'attachment', 'merge')),
     entries      bigint NOT NULL,
     bytes        bigint NOT NULL,
-    packs        text[] NOT NULL,
     created_at   timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, workspace_id, position)
 );
 CREATE INDEX snapshots_by_id ON snapshots (company_id, workspace_id, id);
+
+-- Each prefix of the object store that may hold packs. Its row is the lock under which they are pinned and condemned.
+CREATE TABLE repositories (
+    company_id   uuid NOT NULL,
+    -- The nil UUID for the attachments of tasks that have no workspace.
+    workspace_id uuid NOT NULL,
+    -- Counts the commits that condemned packs, so that of two collectors that overlap, one gives up.
+    condemnations bigint NOT NULL DEFAULT 0,
+    -- When it may next have something to collect.
+    collect_at   timestamptz,
+    PRIMARY KEY (company_id, workspace_id)
+);
+CREATE INDEX repositories_to_collect ON repositories (collect_at) WHERE collect_at IS NOT NULL;
+
+-- A pack that a snapshot has named, or that is condemned. A condemned row stays, to refuse a save of any age.
+CREATE TABLE packs (
+    company_id   uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    id           text NOT NULL,
+    -- Counts the commits that named it. A collector condemns it only at the count that it read.
+    pins         bigint NOT NULL,
+    condemned    boolean NOT NULL,
+    PRIMARY KEY (company_id, workspace_id, id),
+    FOREIGN KEY (company_id, workspace_id) REFERENCES repositories
+);
+CREATE INDEX packs_in_use ON packs (company_id, workspace_id) WHERE NOT condemned;
 
 -- P3: what a run left that did not reach the workspace, and why.
 CREATE TABLE exceptions (
@@ -138,7 +176,7 @@ CREATE TABLE exceptions (
     list_id    uuid NOT NULL,
     position   bigint NOT NULL,
     path       bytea NOT NULL,
-    kind       text NOT NULL CHECK (kind IN ('conflict', 'omitted', 'secret', 'deleted')),
+    kind       text NOT NULL CHECK (kind IN ('conflict', 'omitted', 'secret', 'deleted', 'excluded', 'git', 'git_conflict')),
     reason     text NOT NULL,
     PRIMARY KEY (company_id, list_id, position)
 );

@@ -1,6 +1,6 @@
 //! Tar archives between gRPC streams and the blocking snapshot engine, a piece at a time.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::sync::Arc;
 
 use async_stream::try_stream;
@@ -21,11 +21,19 @@ pub type Pieces = BoxStream<'static, Result<Vec<u8>, Refusal>>;
 impl Files {
     /// A snapshot as an archive.
     pub fn pieces(self: &Arc<Self>, company: CompanyId, workspace: WorkspaceId, snapshot: SnapshotId) -> Pieces {
+        self.write_pieces(move |files, out| {
+            files.repository(company, workspace).export_tar(snapshot, out).map_err(storage)
+        })
+    }
+
+    /// The archive that blocking work writes.
+    pub fn write_pieces(
+        self: &Arc<Self>,
+        write: impl FnOnce(&Self, &mut dyn Write) -> Result<(), Refusal> + Send + 'static,
+    ) -> Pieces {
         let (writer, mut reader) = tokio::io::duplex(PIECE);
-        let (files, writer) = (self.clone(), SyncIoBridge::new(writer));
-        let export =
-            move |files: &Self| files.repository(company, workspace).export_tar(snapshot, writer).map_err(storage);
-        let export = tokio::spawn(async move { files.blocking(export).await });
+        let (files, mut writer) = (self.clone(), SyncIoBridge::new(writer));
+        let export = tokio::spawn(async move { files.blocking(move |files| write(files, &mut writer)).await });
         let internal = |error: anyhow::Error| Refusal::from(Error::from(error));
         Box::pin(try_stream! {
             loop {
@@ -62,6 +70,8 @@ impl Files {
             }
             Ok::<_, Error>(())
         };
-        Ok(tokio::try_join!(biased; write, read)?.1)
+        // The reader is awaited also when the stream breaks, so that it writes nothing after this has returned.
+        let (written, read) = tokio::join!(write, read);
+        written.and(read)
     }
 }

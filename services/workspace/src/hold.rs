@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use belay_api::workspace::Changes;
 use belay_api::{Reason, Refusal};
 use belay_contain::Process;
-use belay_service::{CompanyId, HoldOutcome, Proof, RunId, WorkspaceId};
+use belay_service::{CompanyId, HoldOutcome, Proof, RunId, WorkspaceId, WorktreeFault};
 use belay_snapshot::SnapshotId;
 use uuid::Uuid;
 
@@ -37,6 +37,9 @@ pub struct Hold {
     pub directory: Option<PathBuf>,
     /// None in a tombstone.
     pub epoch: Option<u64>,
+    /// The workspace's exclude list when it was taken.
+    pub excludes: Vec<String>,
+    pub fault: Option<WorktreeFault>,
     pub state: HoldState,
     pub sandbox: Option<Sandbox>,
     pub proof: Option<Proof>,
@@ -95,6 +98,10 @@ impl Hold {
 
     pub fn filled(&self) -> Option<&Filled> {
         self.sandbox.as_ref()?.filled.as_ref()
+    }
+
+    pub fn is_restore(&self) -> bool {
+        matches!(self.sandbox, Some(Sandbox { incarnation: Incarnation::Snapshot(_), .. }))
     }
 
     pub fn check_open(&self) -> Result<(), Refusal> {
@@ -219,7 +226,7 @@ impl Hold {
         Ok(())
     }
 
-    /// Owes nothing more, because a person has the files. The sandbox is theirs to remove.
+    /// Owes nothing more, because a person has the files. The sandbox is kept for as long as retention says.
     pub fn release(&mut self, untidy: bool) -> Result<(), Refusal> {
         if self.outcome().is_none() || self.owed.is_some() {
             self.check_proven()?;
@@ -227,6 +234,15 @@ impl Hold {
             self.abandon(None, untidy)?;
         }
         Ok(())
+    }
+
+    /// Gives up what a settled hold's sandbox has that was not saved, because its retention is over.
+    pub fn expire(&mut self) {
+        if self.outcome().is_some() {
+            self.owed = None;
+            self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
+            self.move_sandbox(SandboxState::Kept, SandboxState::Spent);
+        }
     }
 
     pub fn mark_tidy(&mut self) {
@@ -281,6 +297,8 @@ mod tests {
             workspace: Uuid::nil().into(),
             directory: None,
             epoch: Some(1),
+            excludes: Vec::new(),
+            fault: None,
             state: HoldState::Open,
             sandbox: None,
             proof: None,

@@ -20,6 +20,8 @@ pub struct Sandbox {
 pub enum Incarnation {
     Local(belay_contain::Incarnation),
     External(External),
+    /// No processes, and files that are this snapshot. Saving it restores that.
+    Snapshot(SnapshotId),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +75,7 @@ impl fmt::Display for Incarnation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(local) => local.keeper.fmt(f),
+            Self::Snapshot(snapshot) => snapshot.fmt(f),
             Self::External(External { provider, sandbox }) => {
                 write!(f, "{provider}/{}/{}", sandbox.sandbox_id, sandbox.incarnation_id)
             }

@@ -91,6 +91,11 @@ impl Reason {
             | Self::WrongRun
             | Self::FilesUnsettled
             | Self::CompetingAction
+            | Self::SameRef
+            | Self::TaskChanged
+            | Self::WrongWorkspace
+            | Self::BranchDiverged
+            | Self::InspectionStale
             | Self::NoOpenBlocker => Code::FailedPrecondition,
         }
     }

@@ -38,7 +38,12 @@ impl Fixture {
     }
 
     fn save(&self) -> SnapshotId {
-        let options = Options { limits: Limits::default(), stat_cache: None, progress: &Progress::default() };
+        let options = Options {
+            limits: Limits::default(),
+            stat_cache: None,
+            progress: &Progress::default(),
+            scope: Default::default(),
+        };
         self.repository.save(&Root::open(self.work.path()).unwrap(), &options).unwrap().id
     }
 

@@ -26,6 +26,10 @@ impl Content {
     pub fn size(&self) -> u64 {
         self.size
     }
+
+    pub(crate) fn chunk_list(&self) -> Option<BlobId> {
+        if let Layout::Chunked(list) = self.layout { Some(list) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

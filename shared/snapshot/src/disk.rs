@@ -60,7 +60,7 @@ impl Root {
     }
 
     /// Refuses to go on if writing `needed` bytes would leave less than `floor` free on its disk.
-    pub(crate) fn check_room(&self, needed: u64, floor: u64) -> Result<(), Error> {
+    pub fn check_room(&self, needed: u64, floor: u64) -> Result<(), Error> {
         let disk = rustix::fs::fstatvfs(self).map_err(|errno| Error::io("measure the disk of", &self.path, errno))?;
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
         // A filesystem with no fixed size reports no blocks at all.
@@ -68,6 +68,11 @@ impl Root {
             return Err(Error::NoRoom { path: self.path.clone(), needed, free, floor });
         }
         Ok(())
+    }
+
+    /// Opens a directory below it.
+    pub(crate) fn descend(&self, path: &Path) -> io::Result<OwnedFd> {
+        Ok(path.iter().try_fold(self.fd.try_clone()?, open_directory)?)
     }
 
     /// Opens it again and lists it. A descriptor has one position, so listings cannot share one.

@@ -24,6 +24,9 @@ pub enum Error {
     #[error("{path:?} is not a path inside a snapshot: it must be relative, with no `..`")]
     InvalidPath { path: PathBuf },
 
+    #[error("cannot use {path:?}: {why}")]
+    InvalidExclusions { path: PathBuf, why: &'static str },
+
     #[error("the archive cannot be imported: {reason}")]
     InvalidArchive { reason: String },
 
@@ -64,6 +67,7 @@ impl Error {
             Self::LimitExceeded { .. }
             | Self::NotEmpty { .. }
             | Self::InvalidPath { .. }
+            | Self::InvalidExclusions { .. }
             | Self::InvalidArchive { .. }
             | Self::DamagedPack { .. }
             | Self::MissingBlob { .. }
@@ -74,6 +78,11 @@ impl Error {
             Self::TruncatedArchive => false,
             Self::NoRoom { .. } | Self::Io { .. } | Self::System { .. } | Self::Store { .. } | Self::Cancelled => false,
         }
+    }
+
+    /// Whether an object was not in the store.
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self, Self::Store { cause, .. } if matches!(**cause, object_store::Error::NotFound { .. }))
     }
 
     pub(crate) fn io(action: &'static str, path: impl AsRef<Path>, cause: impl Into<io::Error>) -> Self {

@@ -12,6 +12,7 @@ use tar::{Builder, EntryType, Header};
 use crate::content::Content;
 use crate::error::Error;
 use crate::id::SnapshotId;
+use crate::options::Scope;
 use crate::reader::Reader;
 use crate::storage::Repository;
 use crate::tree::{Kind, OmissionReason, Timestamp};
@@ -24,6 +25,11 @@ pub(crate) const WRITE: &str = "write the archive";
 impl Repository {
     /// Writes a snapshot to `out` as a tar archive. Omitted entries are left out, and holes become zeros.
     pub fn export_tar(&self, snapshot: SnapshotId, out: impl Write) -> Result<(), Error> {
+        self.export_within(snapshot, Scope::default(), out)
+    }
+
+    /// The same, followed by the scope's unsaved paths.
+    pub fn export_within(&self, snapshot: SnapshotId, scope: Scope, out: impl Write) -> Result<(), Error> {
         let failed = Error::system(WRITE);
         let reader = self.reader()?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
@@ -40,6 +46,9 @@ impl Repository {
             if let Kind::File(content) = &entry.kind {
                 write_content(&reader, content, &mut out)?;
             }
+        }
+        if let Some((root, paths)) = scope.unsaved {
+            root.walk_unsaved(paths, &mut |path, found, status| root.write_member(path, found, status, &mut out))?;
         }
         write_zeros(2 * RECORD, &mut out).and_then(|()| out.flush()).map_err(&failed)
     }
@@ -96,7 +105,7 @@ pub(crate) fn keyword(reason: OmissionReason) -> &'static str {
         OmissionReason::Socket => "socket",
         OmissionReason::Pipe => "pipe",
         OmissionReason::Device => "device",
-        OmissionReason::Unreadable => "unreadable",
+        OmissionReason::Unreadable | OmissionReason::Excluded | OmissionReason::Repository => "unreadable",
         OmissionReason::Unstable => "unstable",
     }
 }

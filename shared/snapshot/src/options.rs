@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Limit};
+use crate::{Exclusions, OmissionReason, Root};
 
 /// The settings of one save or fill.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Options<'a> {
     pub limits: Limits,
     /// A file, outside the tree, that remembers which files need not be read again. Use one for each directory.
@@ -16,6 +17,27 @@ pub struct Options<'a> {
     /// sandbox must not be given to that sandbox's final save.
     pub stat_cache: Option<&'a Path>,
     pub progress: &'a Progress,
+    pub scope: Scope<'a>,
+}
+
+/// How a tree on a disk differs from its snapshot. By default it does not.
+#[derive(Clone, Copy, Default)]
+pub struct Scope<'a> {
+    /// What a save or an import leaves out.
+    pub exclusions: Option<&'a Exclusions>,
+    /// Tells a save what to store for the `.git` in a directory, which is given by its path from the root.
+    pub git: Option<&'a StandIns<'a>>,
+    /// A directory, and paths in it that its snapshot excluded. A fill or an export adds them as they are now.
+    pub unsaved: Option<(&'a Root, &'a [PathBuf])>,
+}
+
+pub type StandIns<'a> = dyn Fn(&Path) -> Result<StandIn, Error> + Sync + 'a;
+
+/// What a save stores for a `.git`.
+pub enum StandIn {
+    Itself,
+    Directory(Root),
+    Omission(OmissionReason),
 }
 
 /// Bounds on a tree. An operation that would pass one is refused.

@@ -85,6 +85,20 @@ impl Reader {
         Ok(None)
     }
 
+    /// A file's first `most` bytes, or all of a shorter one.
+    pub fn beginning(&self, content: &Content, most: u64) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        self.read_content(content, |stretch| {
+            let room = most - bytes.len() as u64;
+            match stretch {
+                Stretch::Bytes(more) => bytes.extend_from_slice(&more[..room.min(more.len() as u64) as usize]),
+                Stretch::Zeros(length) => bytes.resize(bytes.len() + room.min(length) as usize, 0),
+            }
+            if bytes.len() as u64 == most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(bytes)
+    }
+
     /// Whether the bytes of `file` equal `content`. It compares hashes, and so fetches no file data.
     pub fn content_matches(&self, content: &Content, file: &File) -> Result<bool, Error> {
         let failed = Error::system("read a file");

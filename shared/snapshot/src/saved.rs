@@ -25,6 +25,8 @@ pub struct Saved {
     pub omissions: Vec<Omission>,
     /// The number of omissions, listed or not.
     pub omitted: u64,
+    /// The paths that were excluded, sorted. They are not among the omissions.
+    pub excluded: Vec<PathBuf>,
     /// Every pack that the snapshot relies on, new or old, sorted. It can be read for as long as these are kept.
     pub packs: Vec<PackId>,
 }
@@ -44,6 +46,7 @@ pub(crate) struct Tally {
     bytes: u64,
     omitted: u64,
     omissions: BTreeMap<PathBuf, OmissionReason>,
+    excluded: Vec<PathBuf>,
 }
 
 impl Tally {
@@ -53,6 +56,9 @@ impl Tally {
             self.bytes = self.bytes.saturating_add(entry.size());
             return;
         };
+        if reason == OmissionReason::Excluded {
+            return self.excluded.push(directory.join(&entry.name));
+        }
         self.omitted += 1;
         self.omissions.insert(directory.join(&entry.name), reason);
         if self.omissions.len() > LISTED_OMISSIONS {
@@ -60,7 +66,8 @@ impl Tally {
         }
     }
 
-    pub fn into_saved(self, root: TreeId, read_bytes: u64, written: Written) -> Saved {
+    pub fn into_saved(mut self, root: TreeId, read_bytes: u64, written: Written) -> Saved {
+        self.excluded.sort_unstable();
         Saved {
             id: SnapshotId(root),
             entries: self.entries,
@@ -69,6 +76,7 @@ impl Tally {
             stored_bytes: written.stored_bytes,
             omissions: self.omissions.into_iter().map(|(path, reason)| Omission { path, reason }).collect(),
             omitted: self.omitted,
+            excluded: self.excluded,
             packs: written.packs,
         }
     }

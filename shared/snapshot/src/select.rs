@@ -12,6 +12,11 @@ use crate::storage::{Packer, Repository};
 use crate::tree::Kind;
 
 impl Repository {
+    /// The account of a snapshot that is stored already, with the packs that it relies on now.
+    pub fn account_for(&self, snapshot: SnapshotId) -> Result<Saved, Error> {
+        self.select(snapshot, &[PathBuf::new()])
+    }
+
     /// Saves a snapshot of only `paths`, each with all that is below it, and of the directories above them.
     ///
     /// Paths are relative to the root. One that `from` does not have selects nothing. No file data is read.

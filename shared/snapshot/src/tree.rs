@@ -15,6 +15,9 @@ use crate::id::TreeId;
 /// The permission bits of a mode, with setuid, setgid and sticky.
 pub(crate) const MODE_BITS: u32 = 0o7777;
 
+/// The name of a repository's own files. They are no part of a diff or of a merge of files.
+pub(crate) const GIT: &str = ".git";
+
 /// One name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -47,6 +50,10 @@ pub enum OmissionReason {
     Unreadable,
     /// Each time that it was opened, it had become another kind of thing.
     Unstable,
+    /// The exclude list or a `.belayignore` names it.
+    Excluded,
+    /// A `.git` whose repository could not be read.
+    Repository,
 }
 
 impl fmt::Display for OmissionReason {
@@ -57,6 +64,8 @@ impl fmt::Display for OmissionReason {
             Self::Device => "a device",
             Self::Unreadable => "permission denied",
             Self::Unstable => "kept being replaced while it was read",
+            Self::Excluded => "excluded",
+            Self::Repository => "a git repository that cannot be read",
         })
     }
 }
@@ -77,6 +86,14 @@ impl Entry {
             Kind::File(content) => content.size(),
             Kind::Directory(_) | Kind::Symlink(_) | Kind::Omitted(_) => 0,
         }
+    }
+
+    pub(crate) fn omitted(name: OsString, reason: OmissionReason) -> Self {
+        Self { name, mode: 0, mtime: Timestamp::default(), kind: Kind::Omitted(reason) }
+    }
+
+    pub(crate) fn subtree(&self) -> Option<TreeId> {
+        if let Kind::Directory(tree) = self.kind { Some(tree) } else { None }
     }
 
     fn is_valid(&self) -> bool {

@@ -167,6 +167,14 @@ fn repairs() -> Vec<Row> {
         row("RecordFileRepair", |it| json!({"target": target(it), "evidence": EVIDENCE})),
         row("AbandonHold", |it| json!({"target": target(it), "reason": "stuck"})),
         row(
+            "RepairBaseRef",
+            |it| json!({"target": target(it), "base_ref": "main", "expected_base_ref": "old", "expected_workspace_id": it.workspace}),
+        ),
+        row(
+            "ReconcileBranch",
+            |it| json!({"target": target(it), "workspace_id": it.workspace, "mode": "BRANCH_MODE_FORWARD"}),
+        ),
+        row(
             "ReconcileExecution",
             |it| json!({"target": target(it), "execution": "EXECUTION_MIXED", "evidence": EVIDENCE}),
         ),
@@ -245,6 +253,20 @@ fn workspaces() -> Vec<Row> {
         row("CheckpointSandbox", run),
         row("UploadCheckpoint", |it| json!({"run_id": it.run, "tar": {"work": "text"}})),
         row("ExportSnapshot", |it| json!({"workspace_id": it.workspace, "snapshot_id": it.snapshot})),
+        row(
+            "ImportWorkspace",
+            |it| json!({"workspace": {"request_id": it.fresh, "stored_name": it.fresh}, "tar": {"notes": "text"}}),
+        ),
+        row(
+            "CreateWorkspace",
+            |it| json!({"stored_name": it.fresh, "source": {"workspace_id": it.workspace, "snapshot_id": it.snapshot}}),
+        )
+        .note("from its snapshot"),
+        row("GetWorkspace", |it| json!({"name": it.task})).note("by name"),
+        row("ListSnapshots", |it| json!({"workspace_id": it.workspace})),
+        row("InspectBranch", |it| json!({"workspace_id": it.workspace})),
+        row("CollectGarbage", |_| json!({"dry_run": true})).note("the company's"),
+        row("CollectGarbage", |it| json!({"workspace_id": it.workspace, "dry_run": true})),
         row("GetHold", run),
         row("GetHold", |it| json!({"run_id": it.dead_run})).note("the ended run's"),
     ]
@@ -267,6 +289,8 @@ fn holds() -> Vec<Row> {
             "VerifyAttachments",
             |it| json!({"company_id": it.company, "task_id": it.task, "attachment_ids": [it.attachment]}),
         ),
+        row("SetBaseRef", |it| json!({"company_id": it.company, "workspace_id": it.workspace, "base_ref": "main"})),
+        row("AlignBranch", |it| json!({"company_id": it.company, "workspace_id": it.workspace})),
         row("FollowHolds", nothing),
         row("FetchAttachments", |it| json!({"company_id": it.company, "task_id": it.task, "page_size": 1})),
         row(

@@ -117,7 +117,11 @@ impl Platform {
     }
 
     pub async fn exported(&self, workspace: &str, snapshot: &str) -> BTreeMap<String, String> {
-        let request = ExportSnapshotRequest { workspace_id: workspace.into(), snapshot_id: snapshot.into() };
+        let request = ExportSnapshotRequest {
+            workspace_id: workspace.into(),
+            snapshot_id: snapshot.into(),
+            ..Default::default()
+        };
         let pieces = self.workspaces().export_snapshot(request).await.unwrap().into_inner();
         unpack(pieces, |piece| piece.tar).await.unwrap()
     }

@@ -9,7 +9,7 @@ pub const MANAGE_CHECKOUTS: &str = "task:manage_checkouts";
 const WIDENED: [Operation; 2] = [Operation::StopRun, Operation::AddAttachment];
 
 /// The calls whose operation has another name.
-const CALLS: [(Operation, &[&str]); 18] = [
+const CALLS: &[(Operation, &[&str])] = &[
     (Operation::CheckOthers, &["Authenticate", "Authorize", "BatchAuthorize"]),
     (Operation::ReadTask, &["GetTask", "WatchTask", "GetRun", "ListAttachments", "ReadAttachment", "GetEffect"]),
     (Operation::ReadTask, &["ListMessages", "ExplainTask", "DiagnoseBlockers", "DiagnoseWakes", "DiagnoseSubtree"]),
@@ -18,10 +18,12 @@ const CALLS: [(Operation, &[&str]); 18] = [
     (Operation::ReportRun, &["Heartbeat", "FinishRun"]),
     (Operation::BeginEffect, &["QueueEffect"]),
     (Operation::ReportEffect, &["RenewEffect", "CompleteEffect"]),
-    (Operation::ReadWorkspace, &["GetWorkspace", "GetHold"]),
+    (Operation::ReadWorkspace, &["GetWorkspace", "GetHold", "InspectBranch"]),
+    (Operation::CreateWorkspace, &["ImportWorkspace"]),
+    (Operation::ExportSnapshot, &["ListSnapshots"]),
     (Operation::PrepareSandbox, &["RegisterSandbox", "FillSandbox"]),
     (Operation::CheckpointSandbox, &["UploadCheckpoint"]),
-    (Operation::ManageHold, &["TakeHold", "SaveHold", "ProbeHold", "AttestStop"]),
+    (Operation::ManageHold, &["TakeHold", "SaveHold", "ProbeHold", "AttestStop", "SetBaseRef", "AlignBranch"]),
     (Operation::FetchAttachments, &["StoreAttachment", "VerifyAttachments", "FetchAttachmentFiles"]),
     (Operation::ManageInstance, &["CreateCompany", "ListCompanies", "PutInstanceAdmin"]),
     (Operation::ManageInstance, &["RotateSigningKey", "RetireSigningKey", "ListSigningKeys"]),

@@ -77,6 +77,7 @@ async fn unpack(session: &Session, attachment: &Attachment, place: &Path, with_s
         let request = ExportSnapshotRequest {
             workspace_id: attachment.workspace_id.clone(),
             snapshot_id: attachment.private_snapshot_id.clone(),
+            ..Default::default()
         };
         let export =
             session.call(request, async |request| session.workspace_as_person().export_snapshot(request).await);

@@ -48,6 +48,7 @@ pub fn proof(proof: Proof) -> &'static str {
         Proof::MachineBooted => "proof: the machine has booted since",
         Proof::ProviderStopped => "proof: its provider stopped it",
         Proof::ProviderDestroyed => "proof: its provider destroyed it",
+        Proof::NoProcesses => "proof: it had no processes",
         Proof::Attested => "proof: an administrator attested it",
     }
 }
@@ -124,6 +125,8 @@ pub fn exception(exception: &Exception) -> String {
         ExceptionKind::Conflict => format!("conflict: {path} ({reason}); the directory's version stays"),
         ExceptionKind::Secret => format!("left out: {path} ({reason})"),
         ExceptionKind::Deleted => format!("deleted by the run: {path}"),
+        ExceptionKind::Excluded => format!("excluded: {path}"),
+        ExceptionKind::Git | ExceptionKind::GitConflict => format!("git: {path}: {reason}"),
         ExceptionKind::Omitted | ExceptionKind::Unspecified => format!("omitted: {path} ({reason})"),
     }
 }

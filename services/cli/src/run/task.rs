@@ -27,8 +27,13 @@ impl Platform {
     pub(super) async fn bind_directory(&self) -> anyhow::Result<String> {
         let kind = create_workspace_request::Kind::Directory(self.directory.as_os_str().as_bytes().to_vec());
         let start_from_checkpoint = Some(self.arguments.checkpoint.is_some());
-        let request =
-            CreateWorkspaceRequest { privacy: None, request_id: request_id(), kind: Some(kind), start_from_checkpoint };
+        let request = CreateWorkspaceRequest {
+            privacy: None,
+            request_id: request_id(),
+            kind: Some(kind),
+            start_from_checkpoint,
+            ..Default::default()
+        };
         let reply =
             self.session.call(request, async |request| self.session.workspace(None).create_workspace(request).await);
         Ok(reply.await?.workspace.unwrap_or_default().id)

@@ -17,6 +17,7 @@ mod sight;
 mod streams;
 mod tasks;
 mod view;
+mod worktrees;
 
 use std::sync::Arc;
 

@@ -17,7 +17,7 @@ use crate::rules::reconcile::{self, Statement};
 use crate::rules::repair::{self, Repair, Target};
 use crate::rules::save::SaveState;
 use crate::rules::task::Status;
-use crate::rules::{Moment, TaskState, retry, run};
+use crate::rules::{Moment, TaskState, action, retry, run};
 use crate::store::{Load, Locked};
 use crate::workspace::hold_ref;
 
@@ -36,18 +36,28 @@ handlers! {
         fn resolve_action(ResolveActionRequest) -> ResolveActionResponse;
         fn delegate_action(DelegateActionRequest) -> DelegateActionResponse;
         fn reconcile_execution(ReconcileExecutionRequest) -> ReconcileExecutionResponse;
+        fn repair_base_ref(RepairBaseRefRequest) -> RepairBaseRefResponse;
+        fn reconcile_branch(ReconcileBranchRequest) -> ReconcileBranchResponse;
     }
 }
 
 /// What a repair's request holds, with its request id taken out of `body`.
-struct Asked<R> {
-    request_id: String,
-    target: RepairTarget,
-    body: R,
+pub(super) struct Asked<R> {
+    pub request_id: String,
+    pub target: RepairTarget,
+    pub body: R,
 }
 
 impl<R> Asked<R> {
-    fn parse_target(&self) -> Result<Target, Refusal> {
+    /// Its own receipt, and that of every identical request.
+    pub fn receipts(&self, actor: &Actor) -> Result<[Receipt; 2], Refusal>
+    where
+        R: Name,
+    {
+        Ok([Receipt::new(actor, &self.request_id, &self.body)?, Receipt::of_content(actor.company, &self.body)])
+    }
+
+    pub fn parse_target(&self) -> Result<Target, Refusal> {
         let action = input::uuid("target.action_id", &self.target.action_id)?;
         Ok(Target { action, run: input::uuid("target.run_id", &self.target.run_id)? })
     }
@@ -63,6 +73,7 @@ macro_rules! asked {
         }
     }};
 }
+pub(super) use asked;
 
 impl Api {
     async fn retry_task(&self, caller: Caller, request: RetryTaskRequest) -> Result<RetryTaskResponse> {
@@ -191,8 +202,7 @@ impl Api {
     ) -> Result<Option<Task>> {
         let (store, actor, target) = (self.store.open(permit), permit.actor(), asked.parse_target()?);
         let load = Load { action: Some(target.action), ..Load::run(&asked.target.task_id, target.run) };
-        let (own, identical) =
-            (Receipt::new(&actor, &asked.request_id, &asked.body)?, Receipt::of_content(actor.company, &asked.body));
+        let [own, identical] = asked.receipts(&actor)?;
         let show = |state: &_, ()| View::new(state, &store.settings).for_caller(permit.principal()).task();
         store.command_once(&actor, load, &[&own, &identical], rule, show).await.map(Some)
     }
@@ -226,7 +236,12 @@ impl Api {
             return Ok(Some(first));
         }
         if let Repair::ConfirmOwnerStop { owner } = &repair
-            && locked.state().run(target.run).is_some_and(|run| run.workspace.is_none())
+            && locked.state().run(target.run).is_some_and(reconcile::is_attested_here)
+            && locked
+                .state()
+                .actions
+                .iter()
+                .any(|it| it.id == target.action && it.kind() == action::ActionKind::UnknownOutcome)
         {
             drop(locked);
             let rule = |state: &mut _, moment: &mut _| reconcile::attest(state, moment, target, owner, &note);
@@ -307,7 +322,7 @@ impl Receipts {
     }
 }
 
-fn text(field: &str, value: &str, shortest: usize) -> Result<String, Refusal> {
+pub(super) fn text(field: &str, value: &str, shortest: usize) -> Result<String, Refusal> {
     let text = input::note(field, value)?;
     if text.trim().chars().count() < shortest {
         return Err(input::invalid(field, format!("have {shortest} to {} characters", input::NOTE_CHARACTERS)));

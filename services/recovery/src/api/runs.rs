@@ -186,7 +186,7 @@ impl Api {
         // The run need not be live: a late finish changes nothing, and is answered.
         let (store, actor) = (self.store.open(&permit), Actor { run: None, ..permit.actor() });
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let mut report = parse::report(&request, caller.run().is_some())?;
+        let mut report = parse::report(&request, caller.run().is_some())?.by_platform(caller.run().is_none());
         // An assignee reads the task, and only the platform may let anybody new do that.
         if let Some(person) = report.hands_to().filter(|_| caller.run().is_some()) {
             let task = self.facts.task(actor.company, &task).await?.resource();

@@ -17,7 +17,8 @@ stored_enum! {
 stored_enum! {
     ActionCause: wire::ActionCause {
         Save, Lost, Failure, TimeLimit, RateLimit, UnsavedResult, NoNextStep, NoReviewer, FilesRecovered, MessageLoop,
-        RightLost, UnknownOutcome, UnsafeToRepeat, Configuration, WorkspaceValidation, Unclaimed,
+        RightLost, UnknownOutcome, UnsafeToRepeat, Configuration, WorkspaceValidation, Unclaimed, BaseRef,
+        OtherBranch,
     }
 }
 stored_enum! {
@@ -46,7 +47,7 @@ impl ActionCause {
             }
             Self::UnknownOutcome | Self::UnsafeToRepeat => ActionKind::UnknownOutcome,
             Self::Configuration => ActionKind::Configuration,
-            Self::WorkspaceValidation => ActionKind::WorkspaceValidation,
+            Self::WorkspaceValidation | Self::BaseRef | Self::OtherBranch => ActionKind::WorkspaceValidation,
             Self::Unclaimed => ActionKind::Unclaimed,
         }
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use belay_api::{Reason, Refusal};
 use belay_service::RunId;
 
-use super::run::{Details, Ended, Ending, NextStep, ResultState, RunPhase, RunState};
+use super::run::{Details, Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
 use super::task::{self, Change, Status};
-use super::{EventKind, Moment, TaskState, episode, input};
+use super::{EventKind, Moment, TaskState, action, episode, input};
 
 /// How a run ended, by its own word or by Belay's.
 #[derive(Clone, Debug)]
@@ -54,6 +54,11 @@ impl Report {
         Self { details, ..self }
     }
 
+    /// A run's own word says nothing of whether it has stopped.
+    pub fn by_platform(self, reported: bool) -> Self {
+        Self { reported, ..self }
+    }
+
     pub fn with_account(self, account: Option<String>) -> Self {
         Self { account, ..self }
     }
@@ -71,18 +76,24 @@ impl Report {
             Some(NextStep::Idle) => state.task.conversation.is_some(),
             Some(NextStep::Done | NextStep::Blocked | NextStep::InReview | NextStep::Question) | None => true,
         };
-        Self { reported: true, ..if is_whole { self } else { Self::success(None, self.text) } }
+        Self { reported: self.reported, ..if is_whole { self } else { Self::success(None, self.text) } }
     }
 }
 
-/// A run's own report. A late or repeated one changes nothing.
+/// A run's own report. A late or repeated one does not change how it ended.
 pub fn finish(state: &mut TaskState, moment: &mut Moment, id: RunId, report: Report) -> Result<(), Refusal> {
+    let by_platform = report.reported;
     match state.run(id).ok_or_else(|| Refusal::not_found("run", id))?.state.phase() {
         RunPhase::Starting => {
             return Err(Reason::RunNotStarted.because(format!("run {id} is not confirmed: repeat its StartRun")));
         }
         RunPhase::Running => end(state, moment, id, report.checked(state, moment)),
         RunPhase::Ended | RunPhase::Undone => {}
+    }
+    // The board is waiting for just this word.
+    let is_awaited = action::has_unknown_outcome(state) && state.task.latest_run == Some(id);
+    if let Some(Run { state: RunState::Ended(ended), workspace: None, .. }) = state.run_mut(id).filter(|_| is_awaited) {
+        ended.reported |= by_platform;
     }
     Ok(())
 }
@@ -169,9 +180,11 @@ pub(super) fn hand_over_result(state: &mut TaskState, moment: &mut Moment, id: R
     }
     resolve_result(state, id, ResultState::HandedOver);
     moment.record(EventKind::ResultHandedOver, id, "");
-    if let Some(waiting) = state.open_continuation_mut() {
+    // P6: whatever run comes next would do the work again.
+    let is_unsafe = state.task.facts.unsafe_to_repeat;
+    if let Some(waiting) = state.open_continuation_mut().filter(|_| !is_unsafe) {
         waiting.source = Some(id);
-    } else if let Some(run) = state.run(id).filter(|_| !state.task.stopped).cloned() {
+    } else if let Some(run) = state.run(id).filter(|_| is_unsafe || !state.task.stopped).cloned() {
         episode::continue_unsaved(state, moment, &run);
     }
 }

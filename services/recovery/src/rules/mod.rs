@@ -29,6 +29,7 @@ pub mod task;
 #[cfg(test)]
 mod tests;
 pub mod usable;
+pub mod worktree;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -207,6 +208,8 @@ pub enum EventKind {
     ActionDelegated,
     ActionResolved,
     ReconcileExecution,
+    RepairBaseRef,
+    ReconcileBranch,
     EffectQueued,
     EffectBegun,
     EffectCompleted,

@@ -68,10 +68,13 @@ pub fn check(state: &TaskState, target: Target, statement: &Statement, asker: &A
 
 /// P2. With no workspace there is no sandbox to look at, and only its platform's or an administrator's word.
 pub(super) fn has_stop_proof(run: &Run) -> bool {
-    match &run.save {
-        Some(save) => save.proof.is_some(),
-        None => run.ended().is_some_and(|ended| ended.reported || ended.attested),
-    }
+    let has_word = run.ended().is_some_and(|ended| ended.attested || (ended.reported && run.save.is_none()));
+    has_word || run.save.as_ref().is_some_and(|save| save.proof.is_some())
+}
+
+/// Whether it has no hold, or none any more, that could take an attestation.
+pub fn is_attested_here(run: &Run) -> bool {
+    run.workspace.is_none() || run.save.as_ref().is_some_and(|save| save.state.phase() == SavePhase::Complete)
 }
 
 fn check_stopped(run: &Run, says_so: bool) -> Result<(), Refusal> {
@@ -151,7 +154,7 @@ pub fn reconcile(
     Ok(())
 }
 
-/// `ConfirmOwnerStop`, for a run with no workspace.
+/// `ConfirmOwnerStop`, for a run that [`is_attested_here`].
 pub fn attest(
     state: &mut TaskState,
     moment: &mut Moment,
@@ -163,7 +166,7 @@ pub fn attest(
         return Err(Reason::ActionStale.because("that action is settled: read the task again with GetTask"));
     }
     if owner != target.run.to_string() {
-        return Err(Reason::OwnerMismatch.because("the run has no sandbox, so the owner is the run's id"));
+        return Err(Reason::OwnerMismatch.because("no sandbox is kept for the run, so the owner is the run's id"));
     }
     if let Some(Run { state: RunState::Ended(ended), .. }) = state.run_mut(target.run) {
         ended.attested = true;

@@ -3,7 +3,7 @@
 use belay_api::{Reason, Refusal};
 use belay_service::input::invalid;
 
-use super::action::{self, Action, ActionId, ActionKind, ActionOutcome, Owner};
+use super::action::{self, Action, ActionCause, ActionId, ActionKind, ActionOutcome, Owner};
 use super::continuation::{self, Cause, ContinuationState};
 use super::input::{Author, AuthorKind};
 use super::task::Status;
@@ -57,6 +57,8 @@ fn find(state: &TaskState, id: ActionId) -> Result<&Action, Refusal> {
 fn check_cause(action: &Action) -> Result<(), Refusal> {
     let call = match action.kind() {
         ActionKind::Save => "it is about a save: call RetryTask, RecoverWorkspace or RecordFileRepair",
+        _ if action.cause == ActionCause::BaseRef => "the worktree's base ref does not resolve: call RepairBaseRef",
+        _ if action.cause == ActionCause::OtherBranch => "the worktree is on another branch: call ReconcileBranch",
         ActionKind::WorkspaceValidation => "the workspace failed validation: mend it, and call RetryTask",
         ActionKind::UnknownOutcome => "its outcome is unknown: find out what the run did, and call ReconcileExecution",
         ActionKind::FailedRun | ActionKind::NoNextStep | ActionKind::Configuration | ActionKind::Unclaimed => {

@@ -68,7 +68,7 @@ pub struct Ended {
     pub text: String,
     pub result: Option<(NextStep, ResultState)>,
     pub details: Details,
-    /// Whether that is its own or its platform's word, and not Belay's.
+    /// Whether its platform has said that it ended.
     pub reported: bool,
     /// Whether an administrator has attested its stop, where no hold could record that.
     pub attested: bool,

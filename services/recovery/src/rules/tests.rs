@@ -109,6 +109,7 @@ impl World {
         };
         let news = HoldNews {
             run,
+            fault: None,
             proof: Some(Proof::CgroupEmpty),
             evidence: 1,
             owed: None,
@@ -155,7 +156,7 @@ fn person() -> input::Author {
 }
 
 fn failure(ending: Ending) -> Report {
-    Report::failure(Some(ending), String::new(), None)
+    Report::failure(Some(ending), String::new(), None).by_platform(true)
 }
 
 fn success(next_step: Option<NextStep>) -> Report {
@@ -339,7 +340,7 @@ fn evidence_that_overtakes_the_reply_of_a_capture_buys_another() {
     let outcome = HoldOutcome::Abandoned;
     let settlement = Some(Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] });
     let owed = Some(news::Owed { why: "no proof".into(), new_evidence: false });
-    let reply = HoldNews { run, proof: None, evidence: 0, settlement, owed };
+    let reply = HoldNews { run, fault: None, proof: None, evidence: 0, settlement, owed };
     world.apply(|state, moment| attempt::succeed(state, moment, ticket, &reply));
     assert_eq!(world.save().due(), Some(world.moment.now));
 }

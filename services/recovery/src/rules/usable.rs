@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belay_api::authority::Operation;
 
-use super::action::{Action, ActionKind};
+use super::action::{Action, ActionCause, ActionKind};
 use super::effect::{Decision, Effect, decide};
 use super::reconcile::{self, Statement};
 use super::repair::{self, Repair, Target};
@@ -45,6 +45,8 @@ pub fn on_action(state: &TaskState, settings: &Arc<Settings>, action: &Action, a
     let repairs =
         |repair| action.run.is_some_and(|run| repair::check(state, Target { action: action.id, run }, &repair).is_ok());
     let unproven = action.run.and_then(|run| state.save(run)).is_some_and(|save| save.lacks_proof());
+    let is_as_it_failed =
+        action.run.and_then(|run| state.run(run)).is_some_and(|run| run.workspace == state.task.facts.workspace);
     let resolves =
         Resolution::ALL.iter().any(|resolution| resolve::check(state, action.id, asker, *resolution) == Ok(true));
     let operations = [
@@ -61,6 +63,8 @@ pub fn on_action(state: &TaskState, settings: &Arc<Settings>, action: &Action, a
         ),
         (Operation::RecordFileRepair, !unproven && repairs(Repair::RecordFileRepair)),
         (Operation::AbandonHold, repairs(Repair::AbandonHold)),
+        (Operation::RepairBaseRef, action.cause == ActionCause::BaseRef && is_as_it_failed),
+        (Operation::ReconcileBranch, action.cause == ActionCause::OtherBranch && is_as_it_failed),
     ];
     chosen(operations).collect()
 }
@@ -73,7 +77,7 @@ fn on_unknown_outcome(state: &TaskState, settings: &Arc<Settings>, action: &Acti
     });
     let operations = [
         (Operation::ReconcileExecution, reconciles),
-        (Operation::ConfirmOwnerStop, run.workspace.is_none() && !reconcile::has_stop_proof(run)),
+        (Operation::ConfirmOwnerStop, reconcile::is_attested_here(run) && !reconcile::has_stop_proof(run)),
         (Operation::ReopenTask, trial(state, settings, stop::reopen).0.is_ok()),
     ];
     chosen(operations).collect()

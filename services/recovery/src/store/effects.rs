@@ -163,7 +163,10 @@ pub async fn load(
     }
     // Two branches, so that each has its index whatever the planner believes of a task's history.
     let select = sqlx::query_as(concat!(
-        select!("$1 AND e.task_id = ANY($2) AND (state IN ('sending', 'unknown') OR (state = 'pending' AND queued))"),
+        select!(
+            "$1 AND e.task_id = ANY($2) AND (state IN ('sending', 'unknown') 
+                 OR (state = 'pending' AND (queued OR question_id IS NOT NULL)))"
+        ),
         " AND e.key IS DISTINCT FROM $3 UNION ALL ",
         select!("$1 AND e.task_id = $2[1] AND e.key = $3 ORDER BY position")
     ));

@@ -15,6 +15,7 @@ use tonic::Streaming;
 
 use super::{Api, wire};
 use crate::store::attachments::{self, Owner};
+use crate::store::packs::RepositoryKey;
 use crate::store::{self, Attestation, Store, Taken, feed};
 use crate::work::Provider;
 
@@ -30,6 +31,8 @@ handlers! {
         fn save_hold(SaveHoldRequest) -> Replies<SaveHoldResponse>;
         fn probe_hold(ProbeHoldRequest) -> ProbeHoldResponse;
         fn attest_stop(AttestStopRequest) -> AttestStopResponse;
+        fn set_base_ref(SetBaseRefRequest) -> SetBaseRefResponse;
+        fn align_branch(AlignBranchRequest) -> AlignBranchResponse;
         fn store_attachment(Streaming<StoreAttachmentRequest>) -> StoreAttachmentResponse;
         fn verify_attachments(VerifyAttachmentsRequest) -> VerifyAttachmentsResponse;
         fn follow_holds(FollowHoldsRequest) -> Replies<FollowHoldsResponse>;
@@ -129,8 +132,9 @@ impl Api {
         let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &first.attachment_id)?);
         let workspace = WorkspaceId(input::optional_uuid("workspace_id", &first.workspace_id)?.unwrap_or_default());
         let pieces = watch.uploads(pieces).map_ok(|piece| piece.tar).boxed();
-        let attached =
-            work.files.read_pieces(pieces, move |files, tar| files.attach_archive(company, workspace, tar)).await?;
+        let attached = work
+            .upload(RepositoryKey { company, workspace }, pieces, |files, into, tar| files.attach_archive(into, tar))
+            .await?;
         let owner = Owner { company, workspace, task: &first.task_id, run: None };
         let stored = work.store.add_attachment(&permit.actor(), &owner, id, &attached).await?;
         Ok(StoreAttachmentResponse { attachment: Some(show(&work.store, company, stored).await?) })

@@ -1,9 +1,12 @@
 //! The gRPC handlers. Each checks its input, gets a permit, and only then reaches the work.
 
 mod access;
+mod create;
+mod history;
 mod holds;
 mod wire;
 mod workspaces;
+mod worktrees;
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! Between the service's types and the API's messages.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use belay_api::provider::incarnation::Provider;
 use belay_api::time::timestamp;
@@ -9,7 +10,7 @@ use belay_api::{Refusal, provider, workspace as wire};
 use belay_contain::{Cgroup, Process};
 use belay_service::guard::Privacy;
 use belay_service::input;
-use belay_snapshot::{Omission, Progress};
+use belay_snapshot::{Progress, SnapshotId};
 
 use crate::hold::{Hold, HoldKey};
 use crate::sandbox::{External, Incarnation};
@@ -17,7 +18,9 @@ use crate::store::HoldRef;
 use crate::store::attachments::{Attachment, Exception};
 use crate::store::workspaces::Workspace;
 
-fn text(id: Option<impl ToString>) -> String {
+const LISTED_OMISSIONS: usize = 100;
+
+pub fn text(id: Option<impl ToString>) -> String {
     id.map(|id| id.to_string()).unwrap_or_default()
 }
 
@@ -38,6 +41,13 @@ pub fn workspace(workspace: &Workspace) -> wire::Workspace {
             private: workspace.privacy.private,
             grantees: workspace.privacy.readers.clone(),
         }),
+        git_worktree: workspace.worktree.as_ref().map(|it| wire::GitWorktree {
+            repository: bytes(&it.repository),
+            base_ref: it.base_ref.clone(),
+            branch: it.branch.clone(),
+            directory: bytes(&it.directory),
+        }),
+        excludes: Some(wire::Excludes { patterns: workspace.excludes.clone() }),
     }
 }
 
@@ -60,6 +70,7 @@ pub fn hold(hold: &Hold) -> wire::Hold {
         owed: text(hold.owed.as_ref().map(|owed| &owed.why)),
         new_evidence: hold.owed.as_ref().is_some_and(|owed| owed.evidence < Some(hold.evidence)),
         checkpoint_snapshot_id: text(hold.sandbox.as_ref().and_then(|sandbox| sandbox.checkpoint)),
+        fault: hold.fault.map(Into::into).unwrap_or_default(),
         changes: hold.exported.map(|_| hold.changes),
         attachment_ids: hold.attachments.iter().map(ToString::to_string).collect(),
     }
@@ -73,12 +84,21 @@ pub fn exception(exception: Exception) -> wire::Exception {
     wire::Exception { path: exception.path, kind: exception.kind.into(), reason: exception.reason }
 }
 
-pub fn omission(omission: &Omission) -> wire::Exception {
-    wire::Exception {
-        path: bytes(&omission.path),
-        kind: wire::ExceptionKind::Omitted.into(),
-        reason: omission.reason.to_string(),
-    }
+pub fn omissions(omissions: impl IntoIterator<Item = (PathBuf, String)>) -> Vec<wire::Exception> {
+    let kind = wire::ExceptionKind::Omitted.into();
+    omissions
+        .into_iter()
+        .take(LISTED_OMISSIONS)
+        .map(|(path, reason)| wire::Exception { path: bytes(&path), kind, reason })
+        .collect()
+}
+
+pub fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+pub fn parse_snapshot_id(field: &str, id: &str) -> Result<SnapshotId, Refusal> {
+    id.parse().map_err(|_| input::invalid(field, "be 64 hex digits"))
 }
 
 pub fn attachment(attachment: Attachment, exceptions: Vec<Exception>) -> wire::Attachment {
@@ -123,6 +143,7 @@ pub fn parse_incarnation(incarnation: Option<provider::Incarnation>) -> Result<I
             input::id("sandbox_id", &sandbox.sandbox_id).and(input::id("incarnation_id", &sandbox.incarnation_id))?;
             Ok(Incarnation::External(External { provider: input::id("provider", &provider)?, sandbox }))
         }
-        _ => Err(input::invalid("incarnation", "name a local keeper, or a provider and its sandbox")),
+        Some(Provider::SnapshotId(id)) => parse_snapshot_id("incarnation.snapshot_id", &id).map(Incarnation::Snapshot),
+        _ => Err(input::invalid("incarnation", "name a local keeper, a provider and its sandbox, or a snapshot")),
     }
 }

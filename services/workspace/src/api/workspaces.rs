@@ -1,15 +1,11 @@
 //! `WorkspaceService`: what platforms and operators call.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
-
 use belay_api::authority::PrincipalKind;
 use belay_api::workspace::workspace_service_server::WorkspaceService;
 use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, Target, op};
+use belay_service::guard::{Caller, op};
 use belay_service::input::{self, Page};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Replies, Result, handlers, peek};
@@ -20,13 +16,12 @@ use super::access::hold_key;
 use super::{Api, wire};
 use crate::store::workspaces::{Choices, Kind};
 
-const LISTED_OMISSIONS: usize = 100;
-
 handlers! {
     impl WorkspaceService for Api {
         type ExportSnapshotStream = ExportSnapshotResponse;
 
         fn create_workspace(CreateWorkspaceRequest) -> CreateWorkspaceResponse;
+        fn import_workspace(Streaming<ImportWorkspaceRequest>) -> ImportWorkspaceResponse;
         fn get_workspace(GetWorkspaceRequest) -> GetWorkspaceResponse;
         fn set_workspace_privacy(SetWorkspacePrivacyRequest) -> SetWorkspacePrivacyResponse;
         fn register_sandbox(RegisterSandboxRequest) -> RegisterSandboxResponse;
@@ -34,44 +29,14 @@ handlers! {
         fn checkpoint_sandbox(CheckpointSandboxRequest) -> CheckpointSandboxResponse;
         fn upload_checkpoint(Streaming<UploadCheckpointRequest>) -> UploadCheckpointResponse;
         fn export_snapshot(ExportSnapshotRequest) -> Replies<ExportSnapshotResponse>;
+        fn list_snapshots(ListSnapshotsRequest) -> ListSnapshotsResponse;
+        fn inspect_branch(InspectBranchRequest) -> InspectBranchResponse;
+        fn collect_garbage(CollectGarbageRequest) -> CollectGarbageResponse;
         fn get_hold(GetHoldRequest) -> GetHoldResponse;
     }
 }
 
 impl Api {
-    async fn create_workspace(
-        &self,
-        caller: Caller,
-        request: CreateWorkspaceRequest,
-    ) -> Result<CreateWorkspaceResponse> {
-        let permit = self.guard.permit::<op::CreateWorkspace>(&caller, &Target::company(caller.company()?)).await?;
-        let (work, actor) = (self.work.open(&permit), permit.actor());
-        let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let kind = match request.kind {
-            Some(create_workspace_request::Kind::StoredName(name)) => Kind::Stored(input::id("stored_name", &name)?),
-            Some(create_workspace_request::Kind::Directory(path)) => {
-                let path = PathBuf::from(OsString::from_vec(path));
-                Kind::Directory(work.files.blocking(move |files| files.resolve_directory(&path)).await?)
-            }
-            None => return Err(input::invalid("kind", "be a stored_name or a directory").into()),
-        };
-        let privacy = request.privacy.as_ref().map(wire::parse_privacy).transpose()?;
-        let choices = Choices { start_from_checkpoint: request.start_from_checkpoint, privacy };
-        let found = work.store.find(actor.company, &kind).await?;
-        if let Some(id) = found {
-            self.permit_workspace::<op::CreateWorkspace>(&caller, actor.company, id).await.map_err(
-                |error| match error {
-                    Error::Refused(refusal) if refusal.reason == Reason::NotFound => {
-                        Reason::NameTaken.because("that name or directory is not available: choose another").into()
-                    }
-                    other => other,
-                },
-            )?;
-        }
-        let reply = |workspace: &_| CreateWorkspaceResponse { workspace: Some(wire::workspace(workspace)) };
-        until_no_race(|| work.store.find_or_create((&actor, &receipt), (&kind, found), &choices, reply)).await
-    }
-
     async fn set_workspace_privacy(
         &self,
         caller: Caller,
@@ -89,8 +54,27 @@ impl Api {
 
     async fn get_workspace(&self, caller: Caller, request: GetWorkspaceRequest) -> Result<GetWorkspaceResponse> {
         let company = input::optional_uuid("company_id", &request.company_id)?.map_or_else(|| caller.company(), Ok)?;
-        let id = input::uuid("workspace_id", &request.workspace_id)?;
-        let permit = self.permit_workspace::<op::ReadWorkspace>(&caller, company, id).await?;
+        let kind = match (&*request.workspace_id, &*request.name, &*request.directory) {
+            (_, "", []) => None,
+            ("", name, []) => Some(Kind::Stored(input::id("name", name)?)),
+            ("", "", directory) => Some(Kind::Directory(wire::path(directory).components().collect())),
+            _ => return Err(input::invalid("the request", "have one of workspace_id, name and directory").into()),
+        };
+        let id = match &kind {
+            Some(kind) => self.facts.id_of(company, kind).await?,
+            None => input::uuid("workspace_id", &request.workspace_id)?,
+        };
+        // The refusal must not give away the id of what is hidden.
+        let permit =
+            self.permit_workspace::<op::ReadWorkspace>(&caller, company, id).await.map_err(|error| match error {
+                Error::Refused(refusal) if kind.is_some() && refusal.reason == Reason::NotFound => {
+                    no_such_name().into()
+                }
+                other => other,
+            })?;
+        if id.0.is_nil() && kind.is_some() {
+            return Err(no_such_name().into());
+        }
         let workspace = self.work.open(&permit).store.workspace(company, id).await?;
         Ok(GetWorkspaceResponse { workspace: Some(wire::workspace(&workspace)) })
     }
@@ -105,7 +89,7 @@ impl Api {
         let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
         let incarnation = wire::parse_incarnation(request.incarnation)?;
-        let verified = work.verify(&incarnation).await;
+        let verified = work.verify(key, &incarnation).await;
 
         let mut locked = work.store.lock(key).await?;
         let reply = match receipt.replay(&mut locked.transaction).await? {
@@ -136,10 +120,9 @@ impl Api {
             return Ok(first);
         }
         let (filled, omissions) = work.fill(actor, key).await?;
-        let omissions = omissions.iter().take(LISTED_OMISSIONS).map(wire::omission).collect();
         let reply = FillSandboxResponse {
             snapshot_id: filled.contents().to_string(),
-            omissions,
+            omissions: wire::omissions(omissions),
             checkpoint_run_id: filled.resumed.map(|(run, _)| run.to_string()).unwrap_or_default(),
         };
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
@@ -184,23 +167,6 @@ impl Api {
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
     }
 
-    async fn export_snapshot(
-        &self,
-        caller: Caller,
-        request: ExportSnapshotRequest,
-    ) -> Result<Replies<ExportSnapshotResponse>> {
-        let (company, workspace) = (caller.company()?, input::uuid("workspace_id", &request.workspace_id)?);
-        let (permit, watch) = self.watch_workspace::<op::ExportSnapshot>(&caller, workspace).await?;
-        let work = self.work.open(&permit);
-        let snapshot = request.snapshot_id.parse().map_err(|_| input::invalid("snapshot_id", "be 64 hex digits"))?;
-        if !work.store.has_snapshot(company, workspace, snapshot).await? {
-            return Err(Refusal::not_found("snapshot", snapshot).into());
-        }
-        Ok(watch.replies(
-            work.files.pieces(company, workspace, snapshot).map_ok(|tar| ExportSnapshotResponse { tar }).err_into(),
-        ))
-    }
-
     async fn get_hold(&self, caller: Caller, request: GetHoldRequest) -> Result<GetHoldResponse> {
         let key = hold_key(&caller, &request.run_id)?;
         let permit = self.permit_hold::<op::ReadWorkspace>(&caller, key).await?;
@@ -219,4 +185,8 @@ impl Api {
             next_page_token,
         })
     }
+}
+
+fn no_such_name() -> Refusal {
+    Reason::NotFound.because("no workspace has that name or directory")
 }

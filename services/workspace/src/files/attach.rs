@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use belay_api::{Reason, Refusal};
 use belay_attachment::{Selection, Why};
-use belay_copy_back::Conflict;
+use belay_git::{DOT_GIT, Fate};
 use belay_service::{CompanyId, WorkspaceId};
-use belay_snapshot::{Progress, Repository, Saved, SnapshotId};
+use belay_snapshot::{OmissionReason, Progress, Repository, Saved, SnapshotId};
 
-use super::{Files, storage};
+use super::{Files, Merged, storage};
 use crate::hold::Hold;
 use crate::store::attachments::{AttachmentKind, ExceptionKind};
 
@@ -31,6 +31,7 @@ impl Attached {
         let built = belay_attachment::build(repository, snapshot, selection, progress).map_err(storage)?;
         let exceptions = built.left_out.into_iter().map(|left| match left.why {
             Why::Secret(why) => (left.path, ExceptionKind::Secret, why.into()),
+            Why::Omitted(OmissionReason::Excluded) => (left.path, ExceptionKind::Excluded, "excluded".into()),
             Why::Omitted(why) => (left.path, ExceptionKind::Omitted, why.to_string()),
             Why::Deleted => (left.path, ExceptionKind::Deleted, "deleted by the run".into()),
         });
@@ -65,11 +66,15 @@ impl Files {
         &self,
         hold: &Hold,
         run: SnapshotId,
-        conflicts: &[Conflict],
+        merged: &Merged,
         progress: &Progress,
     ) -> Result<Option<Attached>, Refusal> {
-        let paths: Vec<_> =
-            conflicts.iter().filter(|conflict| conflict.in_run).map(|conflict| conflict.path.clone()).collect();
+        let conflicts =
+            merged.conflicts.iter().filter(|conflict| conflict.in_run).map(|conflict| conflict.path.clone());
+        // A repository counts as a secret, so this keeps it in the private snapshot. Its files may be in one above it.
+        let stranded = merged.git.iter().filter(|outcome| outcome.fate == Fate::Stranded);
+        let stranded = stranded.flat_map(|outcome| outcome.repository.ancestors().map(|above| above.join(DOT_GIT)));
+        let paths: Vec<_> = conflicts.chain(stranded).collect();
         if paths.is_empty() {
             return Ok(None);
         }
@@ -80,24 +85,16 @@ impl Files {
             Selection::Paths(&paths),
             progress,
         )?;
-        attached.exceptions.extend(
-            conflicts
-                .iter()
-                .map(|conflict| (conflict.path.clone(), ExceptionKind::Conflict, conflict.kind.to_string())),
-        );
+        let conflicts = merged.exceptions().filter(|(_, kind, _)| *kind != ExceptionKind::Git);
+        attached.exceptions.extend(conflicts.map(|(path, kind, why)| (path.to_owned(), kind, why)));
         Ok(Some(attached))
     }
 
-    pub fn attach_archive(
-        &self,
-        company: CompanyId,
-        workspace: WorkspaceId,
-        tar: &mut dyn Read,
-    ) -> Result<Attached, Refusal> {
-        let (repository, progress) = (self.repository(company, workspace), Progress::default());
+    pub fn attach_archive(&self, repository: &Repository, tar: &mut dyn Read) -> Result<Attached, Refusal> {
+        let progress = Progress::default();
         // Like a checkpoint, it is never worth a full disk.
         let imported = repository.import_checkpoint(tar, &self.options(None, &progress)).map_err(super::upload)?;
-        Attached::build(&repository, AttachmentKind::Added, imported.id, Selection::Everything, &progress)
+        Attached::build(repository, AttachmentKind::Added, imported.id, Selection::Everything, &progress)
     }
 
     pub fn verify(&self, company: CompanyId, workspace: WorkspaceId, snapshot: SnapshotId) -> Result<(), Refusal> {

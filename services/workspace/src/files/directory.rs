@@ -16,20 +16,29 @@ impl Files {
     /// The real path of a directory that may be a workspace.
     pub fn resolve_directory(&self, path: &Path) -> Result<PathBuf, Refusal> {
         let outside = || invalid(path, "is not a directory under the workspace service's `directory_roots`");
-        let is_allowed = |path: &Path| self.roots.iter().any(|root| path.starts_with(root));
         if !path.is_absolute() {
             return Err(invalid(path, "is not an absolute path"));
         }
         // What exists outside the roots is not the caller's to learn.
         let real = match path.canonicalize() {
-            Ok(real) if is_allowed(&real) && real.is_dir() => real,
-            Err(error) if is_allowed(path) => return Err(invalid(path, format!("cannot be opened: {error}"))),
+            Ok(real) if self.is_under_a_root(&real) && real.is_dir() => real,
+            Err(error) if self.is_under_a_root(path) => {
+                return Err(invalid(path, format!("cannot be opened: {error}")));
+            }
             Ok(_) | Err(_) => return Err(outside()),
         };
-        if real.starts_with(&self.data_dir) || self.data_dir.starts_with(&real) {
+        if self.overlaps_own_files(&real) {
             return Err(invalid(path, "overlaps Belay's own files: choose another, or keep those elsewhere"));
         }
         Ok(real)
+    }
+
+    pub(super) fn is_under_a_root(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    pub(super) fn overlaps_own_files(&self, real: &Path) -> bool {
+        real.starts_with(&self.data_dir) || self.data_dir.starts_with(real)
     }
 
     fn open_directory(&self, path: &Path) -> Result<(Root, Identity), Refusal> {

@@ -3,18 +3,23 @@
 //! ```text
 //! objects/COMPANY/WORKSPACE/   the workspace's repository
 //! directories/WORKSPACE        the stat cache of a directory workspace
+//! git/WORKSPACE/               its copies of the host's git objects
 //! sandboxes/RUN/files/         a local sandbox
 //! sandboxes/RUN/scratch/       its launcher's own files
 //! sandboxes/RUN/*-cache        its stat caches
+//! sandboxes/RUN/git/           its repositories, on their way in or out
 //! sandboxes/RUN/copier.lock    held by its copier
 //! journals/RUN                 its copy-back's journal
 //! ```
 
 mod attach;
+mod base;
 mod copier;
+mod diff;
 mod directory;
 mod identity;
 mod sandbox;
+mod worktree;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -28,9 +33,12 @@ use belay_snapshot::{Limits, Repository, Store};
 use tokio::runtime::Handle;
 
 pub use self::attach::Attached;
+pub use self::base::Base;
 pub use self::copier::Merged;
+pub use self::diff::diff;
 pub use self::identity::Identity;
 pub use self::sandbox::Export;
+pub use self::worktree::{checked, ref_name};
 use crate::Settings;
 
 pub struct Files {
@@ -50,7 +58,7 @@ impl Files {
             "workspace.data_dir is not set: name a directory to keep files in"
         );
         let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot use {}", path.display()));
-        for name in ["sandboxes", "directories", "journals"] {
+        for name in ["sandboxes", "directories", "git", "journals"] {
             let path = settings.data_dir.join(name);
             let create = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
             create.with_context(|| format!("cannot create {}", path.display()))?;
@@ -79,6 +87,10 @@ impl Files {
         self.beside_sandbox(run).join("scratch")
     }
 
+    fn git_caches(&self, workspace: WorkspaceId) -> PathBuf {
+        self.data_dir.join("git").join(workspace.to_string())
+    }
+
     fn beside_sandbox(&self, run: RunId) -> PathBuf {
         self.data_dir.join("sandboxes").join(run.to_string())
     }
@@ -101,7 +113,7 @@ pub fn storage(error: belay_snapshot::Error) -> Refusal {
 }
 
 /// A failure to import an archive that the caller sent, whose defects are the caller's to mend.
-fn upload(error: belay_snapshot::Error) -> Refusal {
+pub fn upload(error: belay_snapshot::Error) -> Refusal {
     use belay_snapshot::Error::{InvalidArchive, InvalidPath, TruncatedArchive};
     match error {
         TruncatedArchive | InvalidArchive { .. } | InvalidPath { .. } => {
@@ -109,6 +121,10 @@ fn upload(error: belay_snapshot::Error) -> Refusal {
         }
         _ => storage(error),
     }
+}
+
+fn git(error: belay_git::Error) -> Refusal {
+    failure(!error.is_transient(), error)
 }
 
 fn failure(permanent: bool, error: impl ToString) -> Refusal {

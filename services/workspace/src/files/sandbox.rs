@@ -7,13 +7,12 @@ use std::path::Path;
 
 use belay_api::workspace::Changes;
 use belay_api::{Reason, Refusal};
-use belay_service::{CompanyId, RunId};
-use belay_snapshot::{OmissionReason, Options, Progress, Repository, Root, Saved, SnapshotId, remove_tree};
+use belay_service::RunId;
+use belay_snapshot::{OmissionReason, Options, Progress, Repository, Root, Saved, Scope, SnapshotId, remove_tree};
 
-use super::{Files, Identity, failure, storage};
+use super::{Base, Files, Identity, failure, storage};
 use crate::hold::Hold;
 use crate::sandbox::Filled;
-use crate::store::workspaces::Workspace;
 
 /// A sandbox's snapshot.
 pub struct Export {
@@ -38,37 +37,37 @@ impl Export {
 }
 
 impl Files {
-    pub(super) fn options<'a>(&self, stat_cache: Option<&'a Path>, progress: &'a Progress) -> Options<'a> {
-        Options { limits: self.limits, stat_cache, progress }
+    pub fn options<'a>(&self, stat_cache: Option<&'a Path>, progress: &'a Progress) -> Options<'a> {
+        Options { limits: self.limits, stat_cache, progress, scope: Default::default() }
     }
 
     pub(super) fn repository_of(&self, hold: &Hold) -> Repository {
         self.repository(hold.key.company, hold.workspace)
     }
 
-    /// What a sandbox starts from, and the snapshot that had to be made of it, if any.
-    #[tracing::instrument(skip_all)]
-    pub fn read_base(
+    /// Runs a save or an import of a sandbox under the exclusions that its hold began with.
+    fn excluding<T>(
         &self,
-        company: CompanyId,
-        workspace: &Workspace,
-        progress: &Progress,
-    ) -> Result<(Filled, Option<Saved>), Refusal> {
-        let repository = self.repository(company, workspace.id);
-        let (base, new, directory) = match (&workspace.directory, workspace.head) {
-            (Some(path), _) => {
-                let (root, identity) = self.open_to_read(path, workspace.device)?;
-                let cache = self.data_dir.join("directories").join(workspace.id.to_string());
-                let read = repository.save(&root, &self.options(Some(&cache), progress)).map_err(storage)?;
-                (read.id, Some(read), Some(identity))
-            }
-            (None, Some(head)) => (head, None, None),
-            (None, None) => {
-                let empty = repository.save_empty().map_err(storage)?;
-                (empty.id, Some(empty), None)
-            }
-        };
-        Ok((Filled { base, root: None, directory, resumed: None }, new))
+        (hold, filled): (&Hold, &Filled),
+        options: Options,
+        read: impl FnOnce(&Repository, &Options) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let repository = self.repository_of(hold);
+        let exclusions = repository.exclusions(filled.base, &hold.excludes).map_err(storage)?;
+        read(&repository, &Options { scope: Scope { exclusions: Some(&exclusions), ..Scope::default() }, ..options })
+    }
+
+    /// Runs a fill or an export that adds what the base of a directory excluded.
+    pub fn with_unsaved<T>(
+        &self,
+        hold: &Hold,
+        base: &Base,
+        write: impl FnOnce(Scope) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let excluded = base.new.as_ref().map(|base| &*base.excluded).filter(|excluded| !excluded.is_empty());
+        let directory = hold.directory.as_ref().zip(base.filled.directory.as_ref()).filter(|_| excluded.is_some());
+        let root = directory.map(|(path, read)| self.open_to_write(path, read)).transpose()?;
+        write(Scope { unsaved: root.as_ref().zip(excluded), ..Scope::default() })
     }
 
     /// Makes the run's own directory. No agent has started, so whatever an interrupted fill left is nobody's work.
@@ -81,12 +80,15 @@ impl Files {
 
     /// Fills a local sandbox, and returns its root.
     #[tracing::instrument(skip_all)]
-    pub fn fill(&self, hold: &Hold, snapshot: SnapshotId, progress: &Progress) -> Result<Identity, Refusal> {
+    pub fn fill(&self, hold: &Hold, base: &Base, progress: &Progress) -> Result<Identity, Refusal> {
         let (path, cache) = (self.sandbox_root(hold.key.run), self.beside_sandbox(hold.key.run).join("stat-cache"));
         let io = |error| failure(false, format!("cannot prepare the sandbox {path:?}: {error}"));
         std::fs::create_dir(&path).map_err(io)?;
         let root = Root::open(&path).map_err(storage)?;
-        self.repository_of(hold).fill(snapshot, &root, &self.options(Some(&cache), progress)).map_err(storage)?;
+        self.with_unsaved(hold, base, |scope| {
+            let options = Options { scope, ..self.options(Some(&cache), progress) };
+            self.repository_of(hold).fill(base.filled.contents(), &root, &options).map_err(storage)
+        })?;
         Identity::of(&root, &self.process.boot_id).map_err(io)
     }
 
@@ -112,11 +114,23 @@ impl Files {
     /// Reads a local sandbox.
     #[tracing::instrument(skip_all)]
     pub fn export(&self, hold: &Hold, filled: &Filled, progress: &Progress) -> Result<Export, Refusal> {
-        let (repository, root) = (self.repository_of(hold), self.open_sandbox(hold, filled)?);
+        let root = self.open_sandbox(hold, filled)?;
         // A live process can write through a mapping without moving any time, so only a stopped sandbox is cached.
         let cache = hold.proof.map(|_| self.beside_sandbox(hold.key.run).join("stat-cache"));
-        let saved = repository.save(&root, &self.options(cache.as_deref(), progress)).map_err(storage)?;
-        Export::new(&repository, filled, saved)
+        self.excluding((hold, filled), self.options(cache.as_deref(), progress), |repository, options| {
+            Export::new(repository, filled, repository.save(&root, options).map_err(storage)?)
+        })
+    }
+
+    /// What a restore saves. What its snapshot omits was listed when that was made.
+    pub fn export_stored(&self, hold: &Hold, filled: &Filled, snapshot: SnapshotId) -> Result<Export, Refusal> {
+        let saved =
+            Saved { omissions: Vec::new(), omitted: 0, excluded: Vec::new(), ..self.account_for(hold, snapshot)? };
+        Export::new(&self.repository_of(hold), filled, saved)
+    }
+
+    pub fn account_for(&self, hold: &Hold, snapshot: SnapshotId) -> Result<Saved, Refusal> {
+        self.repository_of(hold).account_for(snapshot).map_err(storage)
     }
 
     /// Reads an external sandbox's archive.
@@ -128,19 +142,30 @@ impl Files {
         tar: &mut dyn Read,
         progress: &Progress,
     ) -> Result<Export, Refusal> {
-        let repository = self.repository_of(hold);
-        let saved = repository.import_tar(tar, &self.options(None, progress)).map_err(storage)?;
-        Export::new(&repository, filled, saved)
+        self.excluding((hold, filled), self.options(None, progress), |repository, options| {
+            Export::new(repository, filled, repository.import_tar(tar, options).map_err(storage)?)
+        })
     }
 
     pub fn checkpoint(&self, hold: &Hold, filled: &Filled, progress: &Progress) -> Result<Saved, Refusal> {
         let (root, cache) =
             (self.open_sandbox(hold, filled)?, self.beside_sandbox(hold.key.run).join("checkpoint-cache"));
-        self.repository_of(hold).checkpoint(&root, &self.options(Some(&cache), progress)).map_err(storage)
+        self.excluding((hold, filled), self.options(Some(&cache), progress), |repository, options| {
+            repository.checkpoint(&root, options).map_err(storage)
+        })
     }
 
-    pub fn import_checkpoint(&self, hold: &Hold, tar: &mut dyn Read, progress: &Progress) -> Result<Saved, Refusal> {
-        self.repository_of(hold).import_checkpoint(tar, &self.options(None, progress)).map_err(super::upload)
+    /// `into` is the hold's repository.
+    pub fn import_checkpoint(
+        &self,
+        (hold, filled): (&Hold, &Filled),
+        into: &Repository,
+        tar: &mut dyn Read,
+        progress: &Progress,
+    ) -> Result<Saved, Refusal> {
+        self.excluding((hold, filled), self.options(None, progress), |_, options| {
+            into.import_checkpoint(tar, options).map_err(super::upload)
+        })
     }
 
     pub fn remove_sandbox(&self, run: RunId) -> Result<(), Refusal> {

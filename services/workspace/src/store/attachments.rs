@@ -12,12 +12,13 @@ use belay_snapshot::SnapshotId;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{Origin, Store, audit, parse, record_snapshot};
+use super::snapshots::{self, Origin};
+use super::{Store, audit, parse};
 use crate::files::Attached;
 use crate::hold::Hold;
 
 stored_enum! {
-    ExceptionKind: wire::ExceptionKind { Conflict, Omitted, Secret, Deleted }
+    ExceptionKind: wire::ExceptionKind { Conflict, Omitted, Secret, Deleted, Excluded, Git, GitConflict }
 }
 stored_enum! {
     AttachmentKind: wire::AttachmentKind { Conflict, Changes, Checkpoint, Added }
@@ -163,7 +164,7 @@ pub(super) async fn attach(
         return Ok(false);
     }
     for saved in [files].into_iter().chain(private) {
-        record_snapshot(transaction, owner, Origin::Attachment, saved).await?;
+        snapshots::record(transaction, owner, Origin::Attachment, saved).await?;
     }
     let exceptions: Vec<_> = exceptions.iter().map(|(path, kind, why)| (path.as_path(), *kind, why.clone())).collect();
     list_exceptions(transaction, owner.company, id, exceptions).await.map(|()| true)

@@ -4,6 +4,8 @@ use belay_service::guard::{Privacy, Target};
 use belay_service::{CompanyId, Result, RunId, WorkspaceId};
 use sqlx::PgPool;
 
+use super::workspaces::{self, Kind};
+
 #[derive(Clone)]
 pub struct Facts(pub PgPool);
 
@@ -12,6 +14,13 @@ impl Facts {
         let select = sqlx::query_as("SELECT private, readers FROM workspaces WHERE company_id = $1 AND id = $2");
         let privacy = select.bind(company).bind(id).fetch_optional(&self.0).await?;
         Ok(Target::company(company).workspace(id).privacy(privacy.unwrap_or(Privacy::MISSING)))
+    }
+
+    /// The id of the workspace that has a name or a directory, or else one that no workspace has.
+    pub async fn id_of(&self, company: CompanyId, kind: &Kind) -> Result<WorkspaceId> {
+        Ok(workspaces::find(&mut *self.0.acquire().await?, company, kind)
+            .await?
+            .unwrap_or(WorkspaceId(uuid::Uuid::nil())))
     }
 
     /// A hold's facts, and whether it exists.

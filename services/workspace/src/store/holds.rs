@@ -3,12 +3,13 @@
 use anyhow::anyhow;
 use belay_api::Refusal;
 use belay_service::guard::Actor;
-use belay_service::{Result, RunId, WorkspaceId, database};
+use belay_service::{CompanyId, Result, RunId, WorkspaceId, database};
 use belay_snapshot::{Saved, SnapshotId};
 use sqlx::PgConnection;
 
 use super::attachments::Owner;
-use super::{Locked, Origin, Store, audit, parse, record_snapshot, rows};
+use super::snapshots::{self, Origin};
+use super::{Locked, Store, audit, parse, rows};
 use crate::hold::{Hold, HoldKey};
 use crate::sandbox::Filled;
 
@@ -43,17 +44,16 @@ impl Store {
             hold.check_open()?;
             return Ok(Taken::Epoch(hold.epoch.unwrap_or_default()));
         }
-        // Nested directories are different rows, so their row locks do not keep them apart.
         if is_directory {
-            database::lock(&mut transaction, &format!("directories {}", key.company)).await?;
+            lock_directories(&mut transaction, key.company).await?;
         }
-        if let Some(held) = held_in_the_way(&mut transaction, reference, is_directory).await? {
+        if let Some(held) = held_in_the_way(&mut transaction, key.company, *workspace, is_directory).await? {
             return Ok(Taken::Held(held));
         }
         let epoch: i64 = sqlx::query_scalar(
-            "WITH next AS (UPDATE workspaces SET epoch = epoch + 1 WHERE company_id = $1 AND id = $3 RETURNING epoch)
-             INSERT INTO holds (company_id, run_id, workspace_id, task_id, epoch, state)
-             SELECT $1, $2, $3, $4, epoch, 'open' FROM next RETURNING epoch",
+            "WITH next AS (UPDATE workspaces SET epoch = epoch + 1 WHERE company_id = $1 AND id = $3 RETURNING *)
+             INSERT INTO holds (company_id, run_id, workspace_id, task_id, epoch, excludes, state)
+             SELECT $1, $2, $3, $4, epoch, excludes, 'open' FROM next RETURNING epoch",
         )
         .bind(key.company)
         .bind(key.run)
@@ -86,14 +86,30 @@ impl Store {
         locked.commit(actor).await
     }
 
-    pub async fn mark_filled(&self, actor: &Actor, key: HoldKey, filled: &Filled, new: Option<&Saved>) -> Result<()> {
+    /// `base` is the base if it had to be made, and `other` the checkpoint that it resumes or the snapshot that it restores.
+    pub async fn mark_filled(
+        &self,
+        actor: &Actor,
+        key: HoldKey,
+        filled: &Filled,
+        base: Option<&Saved>,
+        other: Option<&Saved>,
+    ) -> Result<()> {
         let mut locked = self.lock(key).await?;
         let sandbox = locked.hold.fillable()?;
         // If this sandbox is lost too, the checkpoint that it resumed from is still the latest.
         (sandbox.filled, sandbox.checkpoint) = (Some(filled.clone()), filled.resumed.map(|(_, checkpoint)| checkpoint));
-        if let Some(new) = new {
-            record_snapshot(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Base, new).await?;
-            set_head(&mut locked.transaction, &locked.hold, new.id, new.entries > 0).await?;
+        let Locked { transaction, hold, .. } = &mut locked;
+        match base {
+            Some(base) => {
+                set_head(transaction, hold, base.id, base.entries > 0).await?;
+                snapshots::record(transaction, &Owner::of(hold), Origin::Base, base).await?;
+            }
+            None => snapshots::record_head_as_base(transaction, &Owner::of(hold), filled.base).await?,
+        }
+        if let Some(other) = other {
+            let origin = if hold.is_restore() { Origin::Restore } else { Origin::Checkpoint };
+            snapshots::record(transaction, &Owner::of(hold), origin, other).await?;
         }
         locked.commit(actor).await.map(drop)
     }
@@ -101,7 +117,7 @@ impl Store {
     pub async fn record_checkpoint(&self, actor: &Actor, key: HoldKey, saved: &Saved) -> Result<()> {
         let mut locked = self.lock(key).await?;
         if locked.hold.checkpointable()?.0.checkpoint.replace(saved.id) != Some(saved.id) {
-            record_snapshot(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Checkpoint, saved).await?;
+            snapshots::record(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Checkpoint, saved).await?;
         }
         locked.commit(actor).await.map(drop)
     }
@@ -113,7 +129,8 @@ impl Store {
                SELECT run_id, checkpoint, base, exported, outcome FROM holds JOIN sandboxes USING (company_id, run_id)
                WHERE company_id = $1 AND workspace_id = $2 AND task_id = $3 AND base IS NOT NULL
                ORDER BY epoch DESC LIMIT 1
-             ) AS last WHERE outcome IN ('abandoned', 'lost') AND exported IS NULL AND checkpoint IS NOT NULL AND base = $4",
+             ) AS last WHERE outcome IN ('abandoned', 'lost') AND exported IS NULL AND base = $4
+               AND EXISTS (SELECT FROM snapshots WHERE company_id = $1 AND workspace_id = $2 AND id = checkpoint)",
         )
         .bind(hold.key.company)
         .bind(hold.workspace)
@@ -179,10 +196,16 @@ async fn exists(connection: &mut PgConnection, key: HoldKey) -> Result<bool> {
     Ok(select.bind(key.company).bind(key.run).fetch_one(connection).await?)
 }
 
+/// Nested directories are different rows, so their row locks do not keep them apart.
+pub(super) async fn lock_directories(transaction: &mut PgConnection, company: CompanyId) -> Result<()> {
+    database::lock(transaction, &format!("directories {company}")).await
+}
+
 /// A held workspace that is this one, or a directory inside or around it.
-async fn held_in_the_way(
+pub(super) async fn held_in_the_way(
     transaction: &mut PgConnection,
-    reference: &HoldRef,
+    company: CompanyId,
+    workspace: WorkspaceId,
     is_directory: bool,
 ) -> Result<Option<WorkspaceId>> {
     let select = if is_directory {
@@ -195,11 +218,7 @@ async fn held_in_the_way(
     } else {
         "SELECT workspace_id FROM holds WHERE company_id = $1 AND workspace_id = $2 AND state <> 'settled'"
     };
-    Ok(sqlx::query_scalar(select)
-        .bind(reference.key.company)
-        .bind(reference.workspace)
-        .fetch_optional(transaction)
-        .await?)
+    Ok(sqlx::query_scalar(select).bind(company).bind(workspace).fetch_optional(transaction).await?)
 }
 
 /// Moves the head, under the hold's epoch. `has_files` notes the directory's filesystem as one that had files.

@@ -7,19 +7,21 @@ pub mod attachments;
 mod facts;
 pub mod feed;
 mod holds;
+pub mod packs;
+pub mod retention;
 mod rows;
 mod settle;
+pub mod snapshots;
 pub mod workspaces;
+pub mod worktrees;
 
 use belay_api::Refusal;
 use belay_service::guard::Actor;
 use belay_service::receipt::Receipt;
 use belay_service::{Result, RunId, WorkspaceId};
-use belay_snapshot::Saved;
 use prost::Message;
 use sqlx::{PgConnection, PgPool, PgTransaction};
 
-use self::attachments::Owner;
 pub use self::facts::Facts;
 pub use self::holds::{Attestation, HoldRef, Taken};
 pub use self::settle::Capture;
@@ -128,7 +130,9 @@ fn change_name(before: &Hold, after: &Hold) -> &'static str {
         (before.untidy != after.untidy, "directory_tidied"),
         (before.exported != after.exported, "sandbox_exported"),
         (before.filled() != after.filled(), "sandbox_filled"),
+        (before.fault != after.fault, "validation_failed"),
         (before.sandbox.is_none(), "sandbox_registered"),
+        (after.sandbox.as_ref().is_some_and(|it| it.state == crate::sandbox::SandboxState::Spent), "sandbox_expired"),
         (after.state == crate::hold::HoldState::Open, "checkpoint_taken"),
     ];
     changes.into_iter().find(|(changed, _)| *changed).map_or("sandbox_removed", |(_, name)| name)
@@ -144,39 +148,6 @@ async fn audit(
     let insert =
         sqlx::query("INSERT INTO audit (company_id, workspace_id, run_id, change, actor) VALUES ($1, $2, $3, $4, $5)");
     insert.bind(actor.company).bind(workspace).bind(run).bind(change).bind(&actor.id).execute(transaction).await?;
-    Ok(())
-}
-
-/// Why a snapshot was made.
-#[derive(Clone, Copy, sqlx::Type)]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-enum Origin {
-    Base,
-    Run,
-    Checkpoint,
-    Attachment,
-}
-
-async fn record_snapshot(
-    transaction: &mut PgConnection,
-    owner: &Owner<'_>,
-    origin: Origin,
-    saved: &Saved,
-) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO snapshots (company_id, workspace_id, run_id, origin, id, entries, bytes, packs)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-    )
-    .bind(owner.company)
-    .bind(owner.workspace)
-    .bind(owner.run)
-    .bind(origin)
-    .bind(saved.id.to_string())
-    .bind(saved.entries.cast_signed())
-    .bind(saved.bytes.cast_signed())
-    .bind(saved.packs.iter().map(ToString::to_string).collect::<Vec<_>>())
-    .execute(transaction)
-    .await?;
     Ok(())
 }
 

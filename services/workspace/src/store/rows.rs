@@ -4,7 +4,7 @@ use belay_api::Refusal;
 use belay_api::provider::SandboxRef;
 use belay_api::workspace::Changes;
 use belay_contain::Cgroup;
-use belay_service::{HoldOutcome, Proof, Result, RunId, WorkspaceId};
+use belay_service::{HoldOutcome, Proof, Result, RunId, WorkspaceId, WorktreeFault};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
@@ -41,6 +41,9 @@ struct Row {
     owed: Option<String>,
     owed_evidence: Option<i32>,
     untidy: bool,
+    excludes: Vec<String>,
+    fault: Option<WorktreeFault>,
+    restores: Option<String>,
     keeper: Option<String>,
     provider: Option<String>,
     sandbox_id: Option<String>,
@@ -79,7 +82,8 @@ impl Row {
             .map(|(sandbox_id, incarnation_id)| SandboxRef { sandbox_id, incarnation_id });
         let external =
             self.provider.zip(ids).map(|(provider, sandbox)| Incarnation::External(External { provider, sandbox }));
-        let sandbox = local.or(external).zip(self.sandbox_state);
+        let sandbox =
+            local.or(external).or(snapshot(&self.restores)?.map(Incarnation::Snapshot)).zip(self.sandbox_state);
         Ok(Hold {
             key,
             task: self.task_id,
@@ -91,6 +95,8 @@ impl Row {
             evidence: self.evidence.cast_unsigned(),
             owed: self.owed.map(|why| Owed { why, evidence: self.owed_evidence.map(i32::cast_unsigned) }),
             untidy: self.untidy,
+            excludes: self.excludes,
+            fault: self.fault,
             proof: self.proof,
             exported: self.exported.as_deref().map(parse).transpose()?,
             changes: Changes {
@@ -109,7 +115,7 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
     let row: Option<Row> = sqlx::query_as(
         "SELECT h.*, w.directory AS path, p.proof,
                 s.keeper, s.cgroup_path, s.cgroup_id, s.base, s.root, s.directory, s.state AS sandbox_state,
-                s.provider, s.sandbox_id, s.incarnation_id, s.checkpoint, s.resumed_run_id, s.resumed_checkpoint,
+                s.restores, s.provider, s.sandbox_id, s.incarnation_id, s.checkpoint, s.resumed_run_id, s.resumed_checkpoint,
                 ARRAY(SELECT id FROM attachments WHERE company_id = $1 AND run_id = $2 ORDER BY position) AS attachments
          FROM holds h
          LEFT JOIN sandboxes s USING (company_id, run_id)
@@ -126,7 +132,7 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
 
 pub async fn write(transaction: &mut PgConnection, before: &Hold, hold: &Hold) -> Result<()> {
     fn row(hold: &Hold) -> impl PartialEq {
-        (&hold.state, hold.exported, hold.changes, hold.evidence, &hold.owed, hold.untidy)
+        (&hold.state, hold.exported, hold.changes, hold.evidence, &hold.owed, hold.untidy, hold.fault)
     }
     if row(hold) != row(before) {
         write_hold(transaction, hold).await?;
@@ -158,7 +164,8 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     sqlx::query(
         "UPDATE holds SET state = $3, outcome = $4, exported = $5, copier = $6,
            added = $7, modified = $8, deleted = $9, conflicts = $10, omitted = $11,
-           evidence = $12, owed = $13, owed_evidence = $14, untidy = $15
+           evidence = $12, owed = $13, owed_evidence = $14, untidy = $15, fault = $16,
+           settled_at = coalesce(settled_at, CASE WHEN $4 IS NOT NULL THEN clock() END)
          WHERE company_id = $1 AND run_id = $2",
     )
     .bind(hold.key.company)
@@ -176,22 +183,24 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     .bind(hold.owed.as_ref().map(|owed| belay_service::input::cut_to_fit(&owed.why)))
     .bind(hold.owed.as_ref().and_then(|owed| owed.evidence).map(u32::cast_signed))
     .bind(hold.untidy)
+    .bind(hold.fault)
     .execute(transaction)
     .await?;
     Ok(())
 }
 
 async fn write_sandbox(transaction: &mut PgConnection, key: HoldKey, sandbox: &Sandbox) -> Result<()> {
-    let (local, external) = match &sandbox.incarnation {
-        Incarnation::Local(local) => (Some(local), None),
-        Incarnation::External(external) => (None, Some(external)),
+    let (local, external, restores) = match &sandbox.incarnation {
+        Incarnation::Local(local) => (Some(local), None, None),
+        Incarnation::External(external) => (None, Some(external), None),
+        Incarnation::Snapshot(snapshot) => (None, None, Some(snapshot.to_string())),
     };
     let (cgroup, filled) = (local.and_then(|local| local.cgroup.as_ref()), sandbox.filled.as_ref());
     let resumed = filled.and_then(|filled| filled.resumed);
     let written = sqlx::query(
         "INSERT INTO sandboxes (company_id, run_id, keeper, cgroup_path, cgroup_id, base, root, directory, state,
-           provider, sandbox_id, incarnation_id, checkpoint, resumed_run_id, resumed_checkpoint)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+           provider, sandbox_id, incarnation_id, checkpoint, resumed_run_id, resumed_checkpoint, restores)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
          ON CONFLICT (company_id, run_id) DO UPDATE SET
            base = $6, root = $7, directory = $8, state = $9, checkpoint = $13, resumed_run_id = $14, resumed_checkpoint = $15",
     )
@@ -210,6 +219,7 @@ async fn write_sandbox(transaction: &mut PgConnection, key: HoldKey, sandbox: &S
     .bind(sandbox.checkpoint.map(|id| id.to_string()))
     .bind(resumed.map(|(run, _)| run))
     .bind(resumed.map(|(_, checkpoint)| checkpoint.to_string()))
+    .bind(restores)
     .execute(transaction)
     .await;
     match written {

@@ -4,13 +4,17 @@ use anyhow::anyhow;
 use belay_contain::Process;
 use belay_service::guard::Actor;
 use belay_service::{HoldOutcome, Result};
+use belay_snapshot::Saved;
 use uuid::Uuid;
 
 use super::attachments::{self, ExceptionKind, Owner};
 use super::holds::set_head;
-use super::{Locked, Origin, Store, record_snapshot};
+use super::snapshots::{self, Origin};
+use super::{Locked, Store};
 use crate::files::{Attached, Export, Merged};
 use crate::hold::{Hold, HoldKey, Owed};
+
+const LISTED_EXCLUSIONS: usize = 1_000;
 
 /// What a fallback or a later capture got.
 #[derive(Default)]
@@ -25,11 +29,20 @@ impl Locked {
         let Self { hold, transaction, .. } = self;
         let is_first = hold.exported.is_none();
         hold.record_export(export.saved.id, export.changes, export.left_data_behind());
-        record_snapshot(transaction, &Owner::of(hold), Origin::Run, &export.saved).await?;
-        let omissions = export.saved.omissions.iter().filter(|_| is_first);
+        // A restore's snapshot has had its row since the fill.
+        if !hold.is_restore() {
+            snapshots::record(transaction, &Owner::of(hold), Origin::Run, &export.saved).await?;
+        }
         let omissions =
-            omissions.map(|omission| (&*omission.path, ExceptionKind::Omitted, omission.reason.to_string()));
-        attachments::list_exceptions(transaction, hold.key.company, hold.key.run.0, omissions.collect()).await
+            export.saved.omissions.iter().map(|it| (&*it.path, ExceptionKind::Omitted, it.reason.to_string()));
+        let excluded = export
+            .saved
+            .excluded
+            .iter()
+            .take(LISTED_EXCLUSIONS)
+            .map(|path| (&**path, ExceptionKind::Excluded, "excluded".into()));
+        let listed = omissions.chain(excluded).filter(|_| is_first).collect();
+        attachments::list_exceptions(transaction, hold.key.company, hold.key.run.0, listed).await
     }
 
     /// Attaches files, unless an earlier capture of this hold attached the same.
@@ -52,6 +65,16 @@ impl Store {
         locked.commit(actor).await
     }
 
+    /// Makes this process the hold's copier, and keeps the sides of its merge until that is finished or tidied.
+    pub async fn claim_copier(&self, actor: &Actor, key: HoldKey, me: &Process, sides: &[Saved]) -> Result<Hold> {
+        let mut locked = self.lock(key).await?;
+        locked.hold.claim_copier(me)?;
+        for side in sides {
+            snapshots::record(&mut locked.transaction, &Owner::of(&locked.hold), Origin::Merge, side).await?;
+        }
+        locked.commit(actor).await
+    }
+
     /// Records the copier's end, makes the exported snapshot the head and frees the workspace, all at once.
     pub async fn settle_saved(&self, actor: &Actor, key: HoldKey, copier: &Process, merged: &Merged) -> Result<Hold> {
         let mut locked = self.lock(key).await?;
@@ -60,12 +83,9 @@ impl Store {
         if hold.settle(HoldOutcome::Saved)? {
             let head = hold.exported.ok_or_else(|| anyhow!("a hold was saved with no snapshot"))?;
             set_head(transaction, hold, head, hold.changes.added > 0).await?;
-            hold.changes.conflicts = merged.conflicts.len() as u64;
-            let conflicts = merged
-                .conflicts
-                .iter()
-                .map(|conflict| (&*conflict.path, ExceptionKind::Conflict, conflict.kind.to_string()));
-            attachments::list_exceptions(transaction, key.company, key.run.0, conflicts.collect()).await?;
+            let listed: Vec<_> = merged.exceptions().collect();
+            hold.changes.conflicts = listed.iter().filter(|(_, kind, _)| *kind != ExceptionKind::Git).count() as u64;
+            attachments::list_exceptions(transaction, key.company, key.run.0, listed).await?;
             locked.attach(merged.attached.as_ref()).await?;
         }
         locked.commit(actor).await

@@ -5,14 +5,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use belay_api::{Reason, Refusal};
+use belay_git::Worktree;
 use belay_service::guard::{self, Actor, Privacy};
 use belay_service::receipt::Receipt;
 use belay_service::{CompanyId, Result, RunId, WorkspaceId, database, wake};
-use belay_snapshot::SnapshotId;
+use belay_snapshot::{Saved, SnapshotId};
 use prost::Message;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
+use super::attachments::Owner;
+use super::snapshots::{self, Origin};
 use super::{Store, audit, parse};
 
 pub struct Workspace {
@@ -26,6 +29,16 @@ pub struct Workspace {
     pub holder: Option<RunId>,
     pub start_from_checkpoint: bool,
     pub privacy: Privacy,
+    pub worktree: Option<Worktree>,
+    pub excludes: Vec<String>,
+}
+
+impl Workspace {
+    pub fn git_worktree(&self) -> Result<&Worktree, Refusal> {
+        self.worktree.as_ref().ok_or_else(|| {
+            Reason::WrongCause.because("the workspace is not a git worktree: mend it, and call RetryTask")
+        })
+    }
 }
 
 /// What a request chooses about a workspace. What is absent stays.
@@ -33,6 +46,7 @@ pub struct Workspace {
 pub struct Choices {
     pub start_from_checkpoint: Option<bool>,
     pub privacy: Option<Privacy>,
+    pub excludes: Option<Vec<String>>,
 }
 
 /// Where a workspace's files live, which also names it.
@@ -40,7 +54,11 @@ pub enum Kind {
     Stored(String),
     /// A real path.
     Directory(PathBuf),
+    Worktree(Worktree),
 }
+
+/// The id and the first head of a stored workspace that must be new.
+pub type Source = (WorkspaceId, Saved);
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -51,6 +69,10 @@ struct Row {
     device: Option<i64>,
     holder: Option<RunId>,
     start_from_checkpoint: bool,
+    repository: Option<Vec<u8>>,
+    base_ref: Option<String>,
+    branch: Option<String>,
+    excludes: Vec<String>,
     #[sqlx(flatten)]
     privacy: Privacy,
 }
@@ -68,13 +90,6 @@ impl Store {
         read(&mut *self.0.acquire().await?, company, id).await
     }
 
-    pub async fn has_snapshot(&self, company: CompanyId, workspace: WorkspaceId, id: SnapshotId) -> Result<bool> {
-        let select = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM snapshots WHERE company_id = $1 AND workspace_id = $2 AND id = $3)",
-        );
-        Ok(select.bind(company).bind(workspace).bind(id.to_string()).fetch_one(&self.0).await?)
-    }
-
     pub async fn find(&self, company: CompanyId, kind: &Kind) -> Result<Option<WorkspaceId>> {
         find(&mut *self.0.acquire().await?, company, kind).await
     }
@@ -85,7 +100,7 @@ impl Store {
         &self,
         (actor, receipt): (&Actor, &Receipt),
         (kind, permitted): (&Kind, Option<WorkspaceId>),
-        choices: &Choices,
+        (choices, source): (&Choices, Option<&Source>),
         reply: impl Fn(&Workspace) -> R,
     ) -> Result<R> {
         let mut transaction = self.0.begin().await?;
@@ -96,10 +111,15 @@ impl Store {
             return Ok(first);
         }
         let id = match find(&mut transaction, actor.company, kind).await? {
+            Some(_) if source.is_some() => return Err(name_taken().into()),
             Some(id) => id,
-            None => create(&mut transaction, actor, kind).await?,
+            None => create(&mut transaction, actor, kind, source).await?,
         };
         let workspace = read(&mut transaction, actor.company, id).await?;
+        if matches!(kind, Kind::Worktree(asked) if workspace.worktree.as_ref().is_none_or(|it| it.repository != asked.repository))
+        {
+            return Err(name_taken().into());
+        }
         if workspace.privacy.private && permitted != Some(id) {
             return Err(Reason::Unavailable.because("that workspace was made just now: repeat the call").into());
         }
@@ -128,17 +148,27 @@ impl Store {
     }
 }
 
+pub fn name_taken() -> Refusal {
+    Reason::NameTaken.because("that name or directory is not available: choose another")
+}
+
 impl Kind {
     /// The columns `name` and `directory`.
     fn columns(&self) -> (Option<&str>, Option<Vec<u8>>) {
         match self {
             Self::Stored(name) => (Some(name), None),
-            Self::Directory(path) => (None, Some(path_to_column(path))),
+            Self::Directory(path) | Self::Worktree(Worktree { directory: path, .. }) => {
+                (None, Some(path_to_column(path)))
+            }
         }
     }
 }
 
-async fn find(connection: &mut PgConnection, company: CompanyId, kind: &Kind) -> Result<Option<WorkspaceId>> {
+pub(super) async fn find(
+    connection: &mut PgConnection,
+    company: CompanyId,
+    kind: &Kind,
+) -> Result<Option<WorkspaceId>> {
     let (name, directory) = kind.columns();
     let select =
         sqlx::query_scalar("SELECT id FROM workspaces WHERE company_id = $1 AND (name = $2 OR directory = $3)");
@@ -158,6 +188,12 @@ async fn choose(
         audit(transaction, actor, id, None, "workspace_changed").await?;
         workspace.start_from_checkpoint = choice;
     }
+    if let Some(excludes) = choices.excludes.as_ref().filter(|excludes| **excludes != workspace.excludes) {
+        let update = sqlx::query("UPDATE workspaces SET excludes = $3 WHERE company_id = $1 AND id = $2");
+        update.bind(actor.company).bind(id).bind(excludes).execute(&mut *transaction).await?;
+        audit(transaction, actor, id, None, "excludes_changed").await?;
+        workspace.excludes.clone_from(excludes);
+    }
     if let Some(privacy) = choices.privacy.as_ref().filter(|privacy| **privacy != workspace.privacy) {
         let update = sqlx::query("UPDATE workspaces SET private = $3, readers = $4 WHERE company_id = $1 AND id = $2");
         update
@@ -174,25 +210,47 @@ async fn choose(
     Ok(workspace)
 }
 
-async fn create(transaction: &mut PgConnection, actor: &Actor, kind: &Kind) -> Result<WorkspaceId> {
+async fn create(
+    transaction: &mut PgConnection,
+    actor: &Actor,
+    kind: &Kind,
+    source: Option<&Source>,
+) -> Result<WorkspaceId> {
     let (name, directory) = kind.columns();
-    let id = WorkspaceId(Uuid::now_v7());
+    let id = source.map_or_else(|| WorkspaceId(Uuid::now_v7()), |(id, _)| *id);
+    let worktree = if let Kind::Worktree(worktree) = kind { Some(worktree) } else { None };
     // Holds on nested directories take turns within a company. Across companies there is nobody to wait behind.
     let created = sqlx::query(
-        "INSERT INTO workspaces (company_id, id, name, directory) SELECT $1, $2, $3, $4
+        "INSERT INTO workspaces (company_id, id, name, directory, head, repository, base_ref, branch)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8
          WHERE $4 IS NULL OR NOT EXISTS (
-           SELECT FROM workspaces WHERE company_id <> $1 AND (position(directory IN $4) = 1 OR position($4 IN directory) = 1))",
+           SELECT FROM workspaces, unnest(ARRAY[directory, repository]) AS theirs, unnest(ARRAY[$4, $6]::bytea[]) AS ours
+           WHERE company_id <> $1 AND (position(theirs IN ours) = 1 OR position(ours IN theirs) = 1))",
     );
-    if created.bind(actor.company).bind(id).bind(name).bind(directory).execute(&mut *transaction).await?.rows_affected()
-        == 0
-    {
+    let created = created
+        .bind(actor.company)
+        .bind(id)
+        .bind(name)
+        .bind(directory)
+        .bind(source.map(|(_, head)| head.id.to_string()));
+    let created = created.bind(worktree.map(|it| path_to_column(&it.repository))).bind(worktree.map(|it| &it.base_ref));
+    if created.bind(worktree.map(|it| &it.branch)).execute(&mut *transaction).await?.rows_affected() == 0 {
         return Err(Reason::WorkspaceInvalid.because("that directory is not available: choose another").into());
+    }
+    if let Some((_, head)) = source {
+        snapshots::record(
+            transaction,
+            &Owner { company: actor.company, workspace: id, task: "", run: None },
+            Origin::Source,
+            head,
+        )
+        .await?;
     }
     audit(transaction, actor, id, None, "workspace_created").await?;
     Ok(id)
 }
 
-async fn read(connection: &mut PgConnection, company: CompanyId, id: WorkspaceId) -> Result<Workspace> {
+pub(super) async fn read(connection: &mut PgConnection, company: CompanyId, id: WorkspaceId) -> Result<Workspace> {
     let row: Option<Row> = sqlx::query_as(
         "SELECT *, (SELECT run_id FROM holds WHERE company_id = $1 AND workspace_id = $2 AND state <> 'settled') AS holder
          FROM workspaces WHERE company_id = $1 AND id = $2",
@@ -202,10 +260,19 @@ async fn read(connection: &mut PgConnection, company: CompanyId, id: WorkspaceId
     .fetch_optional(connection)
     .await?;
     let row = row.ok_or_else(|| Refusal::not_found("workspace", id))?;
+    let directory = row.directory.map(path_from_column);
+    let worktree = row.repository.map(path_from_column).zip(directory.clone()).zip(row.base_ref.zip(row.branch));
     Ok(Workspace {
         id,
         name: row.name,
-        directory: row.directory.map(path_from_column),
+        directory,
+        worktree: worktree.map(|((repository, directory), (base_ref, branch))| Worktree {
+            repository,
+            directory,
+            base_ref,
+            branch,
+        }),
+        excludes: row.excludes,
         epoch: row.epoch.cast_unsigned(),
         head: row.head.as_deref().map(parse).transpose()?,
         device: row.device,

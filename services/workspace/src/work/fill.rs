@@ -1,22 +1,31 @@
 //! The work on an open hold: checking its sandbox, filling it, and taking checkpoints.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use belay_api::{Reason, Refusal};
-use belay_service::Result;
+use belay_git::Fault;
 use belay_service::guard::Actor;
-use belay_snapshot::{Omission, Saved, SnapshotId};
+use belay_service::{Result, WorktreeFault};
+use belay_snapshot::{Saved, SnapshotId};
 
 use super::Work;
 use crate::archive::Pieces;
+use crate::files::{Base, Files, checked, storage};
 use crate::flights::Job;
 use crate::hold::{Hold, HoldKey};
 use crate::sandbox::{Filled, Incarnation, Liveness};
+use crate::store::packs::RepositoryKey;
+use crate::store::workspaces::Workspace;
 
 impl Work {
     /// A sandbox that never existed would later look like one that has stopped.
-    pub async fn verify(&self, incarnation: &Incarnation) -> Result<(), Refusal> {
+    pub async fn verify(&self, key: HoldKey, incarnation: &Incarnation) -> Result<(), Refusal> {
         match incarnation {
+            Incarnation::Snapshot(snapshot) => {
+                let workspace = self.store.hold(key).await?.workspace;
+                Ok(self.store.check_snapshot(key.company, workspace, *snapshot).await?)
+            }
             Incarnation::Local(local) => {
                 local.verify().map_err(|error| Reason::SandboxMismatch.because(error.to_string()))
             }
@@ -31,7 +40,7 @@ impl Work {
     }
 
     /// Fills the sandbox, or returns what it was filled with. Omissions are those of reading a directory.
-    pub async fn fill(&self, actor: Actor, key: HoldKey) -> Result<(Filled, Vec<Omission>)> {
+    pub async fn fill(&self, actor: Actor, key: HoldKey) -> Result<(Filled, Vec<(PathBuf, String)>)> {
         let work = self.clone();
         let flight = self.fills.join_or_start(key, (), |job| async move {
             let mut hold = work.store.hold(key).await?;
@@ -39,10 +48,13 @@ impl Work {
             if let Some(filled) = sandbox.filled {
                 return Ok((filled, Vec::new()));
             }
-            let filled = work.fill_files(&actor, hold, &sandbox.incarnation, job).await;
-            let (filled, new) = work.unless_closed(key, filled).await?;
-            work.store.mark_filled(&actor, key, &filled, new.as_ref()).await?;
-            Ok((filled, new.map(|new| new.omissions).unwrap_or_default()))
+            let fill = || async {
+                let filled = work.fill_files(&actor, &hold, &sandbox.incarnation, &job).await;
+                let (base, other) = work.unless_closed(key, filled).await?;
+                work.store.mark_filled(&actor, key, &base.filled, base.new.as_ref(), other.as_ref()).await?;
+                Ok((base.filled, base.omissions))
+            };
+            work.despite_collection(RepositoryKey::of(&hold), fill).await
         });
         Ok(flight.outcome.await?)
     }
@@ -55,50 +67,81 @@ impl Work {
         outcome
     }
 
-    /// Returns the fill, and the snapshot that had to be made of the base, if any.
+    /// Returns the base, and the checkpoint that is resumed or the snapshot that is restored.
     async fn fill_files(
         &self,
         actor: &Actor,
-        hold: Hold,
+        hold: &Hold,
         incarnation: &Incarnation,
-        job: Arc<Job>,
-    ) -> Result<(Filled, Option<Saved>)> {
+        job: &Arc<Job>,
+    ) -> Result<(Base, Option<Saved>)> {
         let HoldKey { company, run } = hold.key;
-        for untidy in self.store.untidy_holds(&hold).await? {
+        for untidy in self.store.untidy_holds(hold).await? {
             let key = untidy.key;
             if self.files.blocking(move |files| files.tidy(&untidy)).await? {
                 self.store.update(actor, key, Hold::mark_tidy).await?;
             }
         }
         let workspace = self.store.workspace(company, hold.workspace).await?;
-        let (id, resumes) = (workspace.id, workspace.start_from_checkpoint);
-        let (mut filled, new) =
-            self.on_disk(&job, move |files, progress| files.read_base(company, &workspace, progress)).await?;
-        if resumes {
-            filled.resumed = self.store.checkpoint_to_resume(&hold, filled.base).await?;
+        if workspace.head.is_none() {
+            self.store.announce_repository(RepositoryKey::of(hold)).await?;
         }
+        self.validate_worktree(actor, hold, &workspace).await?;
+        let (resumes, own, kind) =
+            (workspace.start_from_checkpoint && !hold.is_restore(), hold.clone(), incarnation.clone());
+        let read = move |files: &Files, progress: &_| {
+            files.prepare(run).and_then(|()| files.read_base(&own, &workspace, &kind, progress))
+        };
+        let mut base = self.on_disk(job, read).await?;
+        if resumes {
+            base.filled.resumed = self.store.checkpoint_to_resume(hold, base.filled.base).await?;
+        }
+        let restored = if let Incarnation::Snapshot(snapshot) = incarnation { Some(*snapshot) } else { None };
+        let (other, own) = (restored.or(base.filled.resumed.map(|(_, checkpoint)| checkpoint)), hold.clone());
+        let other =
+            self.on_disk(job, move |files, _| other.map(|other| files.account_for(&own, other)).transpose()).await?;
 
-        let contents = filled.contents();
-        self.on_disk(&job, move |files, _| files.prepare(run)).await?;
+        let (hold, source) = (hold.clone(), base.clone());
         match incarnation {
             Incarnation::Local(_) => {
-                filled.root =
-                    Some(self.on_disk(&job, move |files, progress| files.fill(&hold, contents, progress)).await?);
+                base.filled.root =
+                    Some(self.on_disk(job, move |files, progress| files.fill(&hold, &source, progress)).await?);
             }
             Incarnation::External(external) => {
-                job.unless_cancelled(self.providers.write_files(external, self.files.pieces(company, id, contents)))
-                    .await??;
+                let pieces = self.files.write_pieces(move |files, out| {
+                    let repository = files.repository(company, hold.workspace);
+                    files.with_unsaved(&hold, &source, |scope| {
+                        repository.export_within(source.filled.contents(), scope, out).map_err(storage)
+                    })
+                });
+                job.unless_cancelled(self.providers.write_files(external, pieces)).await??;
             }
+            Incarnation::Snapshot(_) => {}
         }
-        Ok((filled, new))
+        Ok((base, other))
+    }
+
+    async fn validate_worktree(&self, actor: &Actor, hold: &Hold, workspace: &Workspace) -> Result<()> {
+        let (Some(worktree), is_new) = (workspace.worktree.clone(), workspace.head.is_none()) else { return Ok(()) };
+        let Err(fault) = self.files.blocking(move |files| files.ensure_worktree(&worktree, is_new)).await? else {
+            return Ok(());
+        };
+        let repairable = match fault {
+            Fault::BaseRef(_) => Some(WorktreeFault::BaseRef),
+            Fault::OtherBranch { .. } => Some(WorktreeFault::OtherBranch),
+            Fault::NoRepository(_) | Fault::BranchInUse(_) | Fault::NotTheWorktree(_) => None,
+        };
+        self.store.update(actor, hold.key, |hold| hold.fault = repairable).await?;
+        Ok(checked(Ok(Err(fault)))?)
     }
 
     /// Takes a checkpoint of the live sandbox, or joins the one that is being taken.
     pub async fn checkpoint(&self, actor: Actor, key: HoldKey) -> Result<SnapshotId> {
         let work = self.clone();
-        let flight = self
-            .checkpoints
-            .join_or_start(key, (), |job| async move { work.store_checkpoint(&actor, key, None, job).await });
+        let flight = self.checkpoints.join_or_start(key, (), |job| async move {
+            let repository = RepositoryKey::of(&work.store.hold(key).await?);
+            work.despite_collection(repository, || work.store_checkpoint(&actor, key, None, job.clone())).await
+        });
         Ok(flight.outcome.await?)
     }
 
@@ -115,9 +158,9 @@ impl Work {
         let (pieces, reading) = (upload.or_else(|| self.external_files(&sandbox)), job.clone());
         let saved = match pieces {
             Some(pieces) => {
-                let import = self
-                    .files
-                    .read_pieces(pieces, move |files, tar| files.import_checkpoint(&hold, tar, &reading.progress));
+                let import = self.upload(RepositoryKey::of(&hold), pieces, move |files, into, tar| {
+                    files.import_checkpoint((&hold, &filled), into, tar, &reading.progress)
+                });
                 job.unless_stalled(self.settings.stall, import).await
             }
             None => self.on_disk(&job, move |files, progress| files.checkpoint(&hold, &filled, progress)).await,
@@ -129,7 +172,7 @@ impl Work {
 
     pub(super) fn external_files(&self, incarnation: &Incarnation) -> Option<Pieces> {
         match incarnation {
-            Incarnation::Local(_) => None,
+            Incarnation::Local(_) | Incarnation::Snapshot(_) => None,
             Incarnation::External(external) => Some(self.providers.read_files(external)),
         }
     }

@@ -3,11 +3,15 @@
 //! Each step reads the hold, does its outside work with no transaction open, and commits what it learned. So any step
 //! can be repeated after a crash, here or on another replica.
 
+mod collect;
 mod fallback;
 mod fill;
 mod proof;
 mod save;
+mod source;
+mod worktree;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +19,10 @@ use belay_api::Refusal;
 use belay_client::Backoff;
 use belay_service::guard::Actor;
 use belay_service::{Goal, Result};
-use belay_snapshot::{Omission, Progress, SnapshotId};
+use belay_snapshot::{Progress, SnapshotId};
 use tokio_util::sync::CancellationToken;
 
+pub use self::collect::Thoroughness;
 pub use self::fallback::Provider;
 use crate::Settings;
 use crate::files::Files;
@@ -34,7 +39,7 @@ pub struct Work {
     providers: Arc<Providers>,
     settings: Arc<Settings>,
     shutdown: CancellationToken,
-    fills: Flights<(), (Filled, Vec<Omission>)>,
+    fills: Flights<(), (Filled, Vec<(PathBuf, String)>)>,
     checkpoints: Flights<(), SnapshotId>,
     saves: Flights<Goal, Hold>,
     /// Searches for a sandbox's stop proof, and for a copier's.
@@ -64,7 +69,7 @@ impl Work {
             }
             let Some(sandbox) = &hold.sandbox else { continue };
             match (&sandbox.incarnation, sandbox.state) {
-                (Incarnation::Local(local), _) if local.keeper.machine != self.files.process.machine => {}
+                (incarnation, _) if self.is_elsewhere(incarnation) => {}
                 (_, SandboxState::Spent) => self.remove_if_spent(&hold),
                 (_, _) if hold.proof.is_some() => {}
                 (incarnation, _) if hold.state == HoldState::Open => self.watch(hold.key, incarnation.clone()),
@@ -72,6 +77,11 @@ impl Work {
             }
         }
         Ok(())
+    }
+
+    /// Whether it is a local sandbox of another machine.
+    fn is_elsewhere(&self, incarnation: &Incarnation) -> bool {
+        matches!(incarnation, Incarnation::Local(local) if local.keeper.machine != self.files.process.machine)
     }
 
     pub fn job(&self, key: HoldKey) -> Option<Arc<Job>> {

@@ -41,6 +41,7 @@ impl Work {
         match incarnation {
             Incarnation::Local(incarnation) => local(incarnation.probe()),
             Incarnation::External(external) => self.providers.probe(external).await,
+            Incarnation::Snapshot(_) => Liveness::Stopped(Proof::NoProcesses),
         }
     }
 
@@ -52,6 +53,7 @@ impl Work {
         let liveness = match incarnation {
             Incarnation::Local(incarnation) => local(incarnation.stop(self.settings.stop_patience).await),
             Incarnation::External(external) => self.providers.stop(external).await,
+            Incarnation::Snapshot(_) => Liveness::Stopped(Proof::NoProcesses),
         };
         match liveness {
             Liveness::Stopped(proof) => self.store_proof(key, incarnation, proof).await,

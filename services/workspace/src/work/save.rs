@@ -13,6 +13,7 @@ use crate::flights::{Flight, Job};
 use crate::hold::{Hold, Step};
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::HoldRef;
+use crate::store::packs::RepositoryKey;
 
 impl Work {
     /// Starts settling a hold, or joins that. A save in flight gives way to any other goal.
@@ -27,14 +28,17 @@ impl Work {
         loop {
             let (work, actor, reference) = (self.clone(), actor.clone(), reference.clone());
             let flight = self.saves.join_or_start(key, goal, |job| async move {
-                let hold = work.close(&actor, &reference).await?;
-                let hold = match goal {
-                    Goal::Save => work.save(&actor, hold, &job).await,
-                    Goal::Fallback => work.fall_back(&actor, hold, provider, &job).await,
-                    Goal::Capture => work.capture_owed(&actor, hold, &job).await,
-                    Goal::Release => work.release(&actor, hold).await,
+                let attempt = || async {
+                    let hold = work.close(&actor, &reference).await?;
+                    match goal {
+                        Goal::Save => work.save(&actor, hold, &job).await,
+                        Goal::Fallback => work.fall_back(&actor, hold, provider, &job).await,
+                        Goal::Capture => work.capture_owed(&actor, hold, &job).await,
+                        Goal::Release => work.release(&actor, hold).await,
+                    }
                 };
-                hold.inspect(|hold| work.remove_if_spent(hold))
+                let repository = RepositoryKey { company: key.company, workspace: reference.workspace };
+                work.despite_collection(repository, attempt).await.inspect(|hold| work.remove_if_spent(hold))
             });
             if flight.kind == goal || goal == Goal::Save {
                 return Ok(flight);
@@ -93,6 +97,9 @@ impl Work {
         job: &Arc<Job>,
     ) -> Result<Export> {
         let (hold, reading) = (hold.clone(), job.clone());
+        if let Incarnation::Snapshot(snapshot) = *incarnation {
+            return self.on_disk(job, move |files, _| files.export_stored(&hold, &filled, snapshot)).await;
+        }
         match self.external_files(incarnation) {
             Some(pieces) => {
                 let import = self
@@ -114,11 +121,12 @@ impl Work {
         if hold.directory.is_none() || run == filled.base {
             return self.store.settle_saved(actor, key, me, &Merged::default()).await;
         }
-        self.without_copier(hold).await?;
+        let (hold, base) = (self.without_copier(hold).await?, filled.clone());
+        let sides = self.on_disk(job, move |files, _| files.sides(&hold, &base, run)).await?;
         let _lock = self.files.take_copier_lock(key.run)?;
-        let hold = self.store.change(actor, key, |hold| hold.claim_copier(me)).await?;
+        let hold = self.store.claim_copier(actor, key, me, &sides.made).await?;
         let job = job.clone();
-        match self.files.blocking(move |files| files.copy_back(&hold, &filled, run, &job.progress)).await {
+        match self.files.blocking(move |files| files.copy_back(&hold, &filled, (run, &sides), &job.progress)).await {
             Ok(merged) => self.store.settle_saved(actor, key, me, &merged).await,
             Err(error) => self.store.update(actor, key, |hold| hold.end_copier(me)).await.and(Err(error)),
         }

@@ -54,7 +54,7 @@ impl Scene {
         let repository = Store::new(Arc::new(object_store::memory::InMemory::new()));
         let repository = repository.repository("test", RUNTIME.handle().clone());
         let limits = Limits { free_space_floor: 0, ..Limits::default() };
-        let options = Options { limits, stat_cache: None, progress: &Progress::default() };
+        let options = Options { limits, stat_cache: None, progress: &Progress::default(), scope: Default::default() };
         let save = |path| repository.save(&Root::open(path).unwrap(), &options).unwrap().id;
 
         base(&host);

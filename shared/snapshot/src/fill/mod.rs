@@ -4,6 +4,7 @@
 //! write if it cannot fit, and is durable when it returns.
 
 mod plan;
+mod unsaved;
 
 use std::fs::File;
 use std::io;
@@ -105,6 +106,8 @@ impl Fill<'_> {
             progress.check()
         })?;
 
+        unsaved::copy(self.root, self.options)?;
+
         // Last, and children first: creating an entry changes its directory's mtime, and a mode may shut us out.
         for node in directories.iter().rev() {
             serial.visit(node, |parent, _| self.finish(disk::open_directory(parent, &node.name)?.as_fd(), node))?;
@@ -188,13 +191,9 @@ impl Cursor<'_> {
             Some(open) if open.0 == node.parent => open,
             stale => {
                 let path = plan.path(node.parent);
-                stale.insert((node.parent, descend(root, &path).map_err(failed)?, path))
+                stale.insert((node.parent, root.descend(&path).map_err(failed)?, path))
             }
         };
         write(fd.as_fd(), path).map_err(failed)
     }
-}
-
-fn descend(root: &Root, path: &Path) -> io::Result<OwnedFd> {
-    Ok(path.iter().try_fold(root.as_fd().try_clone_to_owned()?, disk::open_directory)?)
 }

@@ -4,6 +4,7 @@ mod archive;
 mod outline;
 mod pax;
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use self::archive::{Archive, Body};
@@ -13,7 +14,7 @@ use crate::ingest::Ingest;
 use crate::options::{Options, Quota};
 use crate::saved::Saved;
 use crate::storage::{Catalog, Packer, Repository};
-use crate::tree::Kind;
+use crate::tree::{Kind, OmissionReason};
 use crate::workers;
 
 impl Repository {
@@ -39,11 +40,27 @@ impl Repository {
         let quota = Quota::new(options.limits);
         let mut archive = Archive::new(archive, options.progress);
         let mut outline = Outline::new(&quota);
-        let mut read_bytes = 0;
+        let (mut read_bytes, mut excluded) = (0, HashSet::new());
 
         while let Some(member) = archive.next()? {
             options.progress.advance(1, 0)?;
+            let exclusions = options.scope.exclusions;
+            if let Some(path) =
+                exclusions.and_then(|it| it.first_excluded(&member.path, matches!(member.body, Body::Directory)))
+            {
+                if let Body::File(size) = member.body {
+                    skip(&mut archive, size, options)?;
+                }
+                if excluded.insert(path.clone()) {
+                    outline.add_leaf(&path, Default::default(), Kind::Omitted(OmissionReason::Excluded))?;
+                }
+                continue;
+            }
             match member.body {
+                // Its bytes came with a member that was passed over.
+                Body::HardLink(target) if exclusions.is_some_and(|it| it.first_excluded(&target, false).is_some()) => {
+                    outline.add_leaf(&member.path, Default::default(), Kind::Omitted(OmissionReason::Unreadable))?;
+                }
                 Body::Directory => outline.add_directory(&member.path, member.metadata)?,
                 Body::HardLink(target) => outline.add_hard_link(&member.path, target)?,
                 Body::Symlink(text) => outline.add_leaf(&member.path, member.metadata, Kind::Symlink(text))?,
@@ -62,4 +79,15 @@ impl Repository {
         let (tree, tally) = outline.store(&packer, options.progress)?;
         Ok(tally.into_saved(tree, read_bytes, packer.finish()?))
     }
+}
+
+fn skip(archive: &mut Archive<impl Read>, mut size: u64, options: &Options) -> Result<(), Error> {
+    let mut buffer = vec![0; size.min(64 << 10) as usize];
+    while size > 0 {
+        let part = size.min(buffer.len() as u64);
+        archive.read(&mut buffer[..part as usize])?;
+        options.progress.advance(0, part)?;
+        size -= part;
+    }
+    Ok(())
 }

@@ -21,12 +21,12 @@ use self::survey::Survey;
 use crate::disk::{self, Root, Status};
 use crate::error::Error;
 use crate::id::TreeId;
-use crate::options::{Options, Quota};
+use crate::options::{Options, Quota, StandIn};
 use crate::reader::Reader;
 use crate::saved::{Saved, Tally};
 use crate::stat_cache::{self, Record, StatCache};
 use crate::storage::{Catalog, Packer, Repository};
-use crate::tree::{Entry, Kind, OmissionReason, Timestamp};
+use crate::tree::{Entry, GIT, Kind, OmissionReason, Timestamp};
 use crate::workers::{self, lock};
 
 /// How often an entry that keeps changing its kind is looked at before it is omitted.
@@ -138,6 +138,9 @@ impl Save<'_> {
     }
 
     fn directory(&self, directory: &Directory, names: Vec<OsString>) -> Result<TreeId, Error> {
+        if let Some(exclusions) = self.options.scope.exclusions {
+            exclusions.enter(&directory.fd, &directory.path, &names)?;
+        }
         let entries: Vec<Entry> = names
             .into_par_iter()
             .filter_map(|name| self.entry(directory, name).map_err(|e| self.fail(e)).transpose())
@@ -165,12 +168,25 @@ impl Save<'_> {
                 }
             }
         }
-        Ok(Some(Entry { name, mode: 0, mtime: Timestamp::default(), kind: Kind::Omitted(reason) }))
+        Ok(Some(Entry::omitted(name, reason)))
     }
 
     fn look(&self, parent: &Directory, name: &OsStr) -> Result<(Status, Kind), Miss> {
         let miss = |errno| self.miss(parent, name, errno);
-        let status = Status::at(&parent.fd, name).map_err(miss)?;
+        let (status, scope) = (Status::at(&parent.fd, name).map_err(miss)?, self.options.scope);
+        if scope.exclusions.is_some_and(|it| it.excludes(&parent.path, name, status.file_type == FileType::Directory)) {
+            return Err(Miss::Omitted(OmissionReason::Excluded));
+        }
+        match scope.git.filter(|_| name == GIT).map(|stand_in| stand_in(&parent.path)).transpose()? {
+            Some(StandIn::Directory(root)) => {
+                let (fd, names) = root.list()?;
+                let status = Status::of(&fd).map_err(miss)?;
+                let directory = Directory { fd, path: parent.path.join(name), depth: parent.depth + 1 };
+                return Ok((status, Kind::Directory(self.directory(&directory, names)?)));
+            }
+            Some(StandIn::Omission(reason)) => return Err(Miss::Omitted(reason)),
+            Some(StandIn::Itself) | None => {}
+        }
         match status.file_type {
             FileType::RegularFile => self.file(parent, name, status),
             FileType::Directory => {

@@ -12,7 +12,8 @@ use rustix::fs::FileType;
 
 use crate::disk::{self, PAGE, Root, Status};
 use crate::error::Error;
-use crate::options::{Options, Progress, Quota};
+use crate::options::{Options, Quota, Scope};
+use crate::tree::GIT;
 
 /// The amount of reading at which a save counts as large.
 const THRESHOLD: u64 = 256 << 20;
@@ -30,7 +31,7 @@ impl Survey {
         if before >= THRESHOLD || before + effort < THRESHOLD {
             return Ok(());
         }
-        measure(root.list()?, Path::new(""), 1, &Quota::new(options.limits), options.progress)
+        measure(root.list()?, Path::new(""), 1, &Quota::new(options.limits), options)
     }
 }
 
@@ -40,18 +41,22 @@ fn measure(
     path: &Path,
     depth: usize,
     quota: &Quota,
-    progress: &Progress,
+    options: &Options,
 ) -> Result<(), Error> {
+    let Scope { exclusions, git, .. } = options.scope;
+    exclusions.map_or(Ok(()), |exclusions| exclusions.enter(&directory, path, &names))?;
     for name in names {
-        progress.check()?;
+        options.progress.check()?;
         quota.charge_entry(depth, || path.join(&name))?;
         let Ok(status) = Status::at(&directory, &name) else { continue };
+        let is_directory = status.file_type == FileType::Directory;
+        if (git.is_some() && name == GIT) || exclusions.is_some_and(|it| it.excludes(path, &name, is_directory)) {
+            continue;
+        }
         if status.file_type == FileType::RegularFile {
             quota.charge_bytes(status.size, || path.join(&name))?;
-        } else if status.file_type == FileType::Directory
-            && let Ok(listing) = disk::list_directory(&directory, &name)
-        {
-            measure(listing, &path.join(&name), depth + 1, quota, progress)?;
+        } else if is_directory && let Ok(listing) = disk::list_directory(&directory, &name) {
+            measure(listing, &path.join(&name), depth + 1, quota, options)?;
         }
     }
     Ok(())

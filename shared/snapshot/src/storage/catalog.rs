@@ -3,17 +3,22 @@
 //! A pack whose index cannot be verified counts as absent: a save stores its blobs again, and a read that needs one
 //! of them names the pack.
 
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 
-use super::Repository;
 use super::pack::{self, Index, Rejection};
+use super::{Listed, Repository};
 use crate::error::{Defect, Error};
 use crate::id::{BlobId, PackId};
+use crate::workers::lock;
 
 /// How much of a pack's end is fetched in the hope that it holds the whole index.
 const TAIL_GUESS: u64 = 64 << 10;
 const CONCURRENT_READS: usize = 16;
+const LISTINGS: usize = 4;
 
 /// A block's position in one catalog. The blocks of a pack are numbered in a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,12 +48,20 @@ pub struct Catalog {
     /// Sorted by id. That takes half the memory of a hash table.
     blobs: Vec<Location>,
     rejected: Vec<(PackId, Rejection)>,
+    /// A later catalog, once collection has moved something that this one had.
+    successor: Mutex<Option<Arc<Catalog>>>,
 }
 
 impl Catalog {
     pub fn load(repository: &Repository) -> Result<Self, Error> {
-        let mut catalog =
-            Self { repository: repository.clone(), packs: vec![], blocks: vec![], blobs: vec![], rejected: vec![] };
+        let mut catalog = Self {
+            repository: repository.clone(),
+            packs: vec![],
+            blocks: vec![],
+            blobs: vec![],
+            rejected: vec![],
+            successor: Mutex::default(),
+        };
         repository.runtime.block_on(catalog.add_listed_packs(repository))?;
         // Writers that raced may each have stored a blob. Every catalog of the same packs picks the same copy.
         catalog.blobs.sort_unstable_by(|a, b| a.id.cmp(&b.id).then(a.block.cmp(&b.block)));
@@ -58,8 +71,22 @@ impl Catalog {
     }
 
     async fn add_listed_packs(&mut self, repository: &Repository) -> Result<(), Error> {
-        let mut indexes = stream::iter(repository.list_packs().await?)
-            .map(async |(pack, size)| (pack, read_index(repository, pack, size).await))
+        // Collection writes a new pack before it deletes the old, so a second listing shows any that the first raced with.
+        let mut seen = HashSet::new();
+        for _ in 0..LISTINGS {
+            let mut new = repository.listed().await?;
+            new.retain(|pack| seen.insert(pack.id));
+            if new.is_empty() {
+                break;
+            }
+            self.add_packs(repository, new).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_packs(&mut self, repository: &Repository, packs: Vec<Listed>) -> Result<(), Error> {
+        let mut indexes = stream::iter(packs)
+            .map(async |Listed { id, size, .. }| (id, read_index(repository, id, size).await))
             .buffered(CONCURRENT_READS);
         while let Some((pack, read)) = indexes.next().await {
             match read {
@@ -69,7 +96,7 @@ impl Catalog {
                     self.rejected.push((pack, rejection));
                 }
                 // It was deleted after the listing.
-                Err(Error::Store { cause, .. }) if matches!(*cause, object_store::Error::NotFound { .. }) => {}
+                Err(error) if error.is_gone() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -98,7 +125,12 @@ impl Catalog {
 
     /// Finds a blob that a snapshot needs. If it is missing, a rejected pack is the likely cause, and is named.
     pub fn require(&self, id: BlobId) -> Result<Location, Error> {
-        self.find(id).ok_or_else(|| match self.rejected.first() {
+        self.position(id).map(|found| self.blobs[found])
+    }
+
+    /// The same, as its place among [`blobs`](Self::blobs).
+    pub fn position(&self, id: BlobId) -> Result<usize, Error> {
+        self.blobs.binary_search_by(|blob| blob.id.cmp(&id)).map_err(|_| match self.rejected.first() {
             Some((pack, rejection)) => rejection.into_error(*pack),
             None => Error::MissingBlob { blob: id.to_string() },
         })
@@ -109,23 +141,65 @@ impl Catalog {
         let extent = &self.blocks[block.0 as usize];
         let pack = self.packs[extent.pack];
         let range = extent.offset..extent.offset + u64::from(extent.stored_length);
-        let stored = self.repository.runtime.block_on(self.repository.get(pack, range))?;
+        let stored = match self.repository.runtime.block_on(self.repository.get(pack, range)) {
+            Err(error) if error.is_gone() => return self.gather_moved(block, error),
+            stored => stored?,
+        };
         match zstd::bulk::decompress(&stored, extent.length as usize) {
             Ok(bytes) if bytes.len() == extent.length as usize => Ok(Block { pack, bytes: bytes.into() }),
             Ok(_) | Err(_) => Err(Error::DamagedPack { pack, defect: Defect::Block }),
         }
     }
 
+    /// Puts a block together again from wherever collection has moved its blobs. Those that it dropped fail their hash.
+    fn gather_moved(&self, block: BlockNumber, gone: Error) -> Result<Block, Error> {
+        let extent = &self.blocks[block.0 as usize];
+        let pack = self.packs[extent.pack];
+        let later = {
+            let mut successor = lock(&self.successor);
+            match successor.clone().filter(|later| !later.packs.contains(&pack)) {
+                Some(later) => later,
+                None => successor.insert(Arc::new(Self::load(&self.repository)?)).clone(),
+            }
+        };
+        let own = self.blobs.iter().filter(|blob| blob.block == block);
+        let mut moved: Vec<_> = own.filter_map(|blob| Some((later.find(blob.id)?, blob.offset as usize))).collect();
+        if moved.is_empty() || later.packs.contains(&pack) {
+            return Err(gone);
+        }
+        moved.sort_unstable();
+        let mut bytes = vec![0; extent.length as usize];
+        for neighbours in moved.chunk_by(|a, b| a.0.block == b.0.block) {
+            let source = later.fetch(neighbours[0].0.block)?;
+            for (location, offset) in neighbours {
+                let blob = source.blob(*location)?;
+                bytes.iter_mut().skip(*offset).zip(&blob).for_each(|(to, from)| *to = *from);
+            }
+        }
+        Ok(Block { pack, bytes: bytes.into() })
+    }
+
+    pub fn blobs(&self) -> &[Location] {
+        &self.blobs
+    }
+
+    /// How much each of [`packs`](Self::packs) holds, before compression.
+    pub fn pack_lengths(&self) -> Vec<u64> {
+        let mut lengths = vec![0; self.packs.len()];
+        self.blocks.iter().for_each(|extent| lengths[extent.pack] += u64::from(extent.length));
+        lengths
+    }
+
     pub(super) fn repository(&self) -> &Repository {
         &self.repository
     }
 
-    pub(super) fn packs(&self) -> &[PackId] {
+    pub fn packs(&self) -> &[PackId] {
         &self.packs
     }
 
     /// The position in [`packs`](Self::packs) of the pack that holds a block.
-    pub(super) fn pack_of(&self, block: BlockNumber) -> usize {
+    pub fn pack_of(&self, block: BlockNumber) -> usize {
         self.blocks[block.0 as usize].pack
     }
 }

@@ -7,12 +7,13 @@ mod catalog;
 mod pack;
 mod packer;
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, DirEntry, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -25,6 +26,7 @@ use tokio::runtime::Handle;
 use crate::disk::Root;
 use crate::error::Error;
 use crate::id::PackId;
+use crate::workers::lock;
 
 pub(crate) use catalog::{Block, BlockNumber, Catalog, Location};
 pub(crate) use packer::{Class, Packer, Written};
@@ -55,7 +57,12 @@ impl Store {
 
     /// The repository under `prefix`, such as `<company>/<workspace>`. It does no I/O, and needs no creating.
     pub fn repository(&self, prefix: &str, runtime: Handle) -> Repository {
-        Repository { store: self.clone(), packs: Key::from(format!("{prefix}/packs")), runtime }
+        Repository {
+            store: self.clone(),
+            packs: Key::from(format!("{prefix}/packs")),
+            runtime,
+            written: Arc::default(),
+        }
     }
 }
 
@@ -71,6 +78,16 @@ pub struct Repository {
     store: Store,
     packs: Key,
     runtime: Handle,
+    written: Arc<Mutex<Vec<PackId>>>,
+}
+
+/// A pack as the store lists it.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed {
+    pub id: PackId,
+    pub size: u64,
+    /// By the store's clock.
+    pub written: SystemTime,
 }
 
 impl Repository {
@@ -78,16 +95,67 @@ impl Repository {
         self.packs.clone().join(pack.to_string())
     }
 
-    /// Every pack, with its size, in order of id.
-    async fn list_packs(&self) -> Result<Vec<(PackId, u64)>, Error> {
+    /// Every pack, in order of id.
+    pub fn list(&self) -> Result<Vec<Listed>, Error> {
+        self.runtime.block_on(self.listed())
+    }
+
+    async fn listed(&self) -> Result<Vec<Listed>, Error> {
         let listing = self.store.objects.list(Some(&self.packs)).try_filter_map(async |object| {
-            let pack = object.location.filename().and_then(|name| name.parse().ok());
-            Ok(pack.map(|pack| (pack, object.size)))
+            let id = object.location.filename().and_then(|name| name.parse().ok());
+            Ok(id.map(|id| Listed { id, size: object.size, written: object.last_modified.into() }))
         });
         let mut packs: Vec<_> =
             listing.try_collect().await.map_err(|cause| Error::store("list", &self.packs, cause))?;
-        packs.sort_unstable();
+        packs.sort_unstable_by_key(|pack| pack.id);
         Ok(packs)
+    }
+
+    /// The packs that this value and its clones have written, also in a save that failed.
+    pub fn written(&self) -> Vec<PackId> {
+        lock(&self.written).clone()
+    }
+
+    /// Deletes packs that no snapshot needs and no save can come to rely on. It needs no free space.
+    pub fn delete(&self, packs: &[PackId]) -> Result<(), Error> {
+        for key in packs.iter().map(|pack| self.key(*pack)) {
+            match self
+                .runtime
+                .block_on(self.store.objects.delete(&key))
+                .map_err(|cause| Error::store("delete", &key, cause))
+            {
+                Err(error) if !error.is_gone() => return Err(error),
+                Ok(()) | Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the temporary files that writers who died before `time` left in a local store.
+    pub fn delete_drafts(&self, time: SystemTime) -> Result<(), Error> {
+        let Some(dir) = self.local_directory()? else { return Ok(()) };
+        let is_draft = |entry: &DirEntry| entry.file_name().as_encoded_bytes().contains(&b'#');
+        let is_old = |entry: &DirEntry| {
+            entry.metadata().and_then(|status| status.modified()).is_ok_and(|written| written < time)
+        };
+        let drafts = fs::read_dir(&dir).into_iter().flatten().flatten().filter(is_draft).filter(is_old);
+        drafts
+            .map(|draft| draft.path())
+            .try_for_each(|path| crate::remove_tree(&path).map_err(|cause| Error::io("delete", &path, cause)))
+    }
+
+    /// Deletes all of it, damaged packs and those of a newer format included.
+    pub fn erase(&self) -> Result<(), Error> {
+        self.delete(&Vec::from_iter(self.list()?.iter().map(|pack| pack.id)))?;
+        let Some(top) = self.local_directory()?.and_then(|packs| Some(packs.parent()?.to_owned())) else {
+            return Ok(());
+        };
+        crate::remove_tree(&top).map_err(|cause| Error::io("delete", &top, cause))
+    }
+
+    fn local_directory(&self) -> Result<Option<PathBuf>, Error> {
+        let found = self.store.local.as_ref().map(|local| local.path_to_filesystem(&self.packs));
+        found.transpose().map_err(|cause| Error::store("find", &self.packs, cause))
     }
 
     async fn get(&self, pack: PackId, range: Range<u64>) -> Result<Bytes, Error> {
@@ -97,14 +165,14 @@ impl Repository {
 
     async fn put(&self, pack: PackId, parts: Vec<Bytes>) -> Result<(), Error> {
         let key = self.key(pack);
+        lock(&self.written).push(pack);
         let put = self.store.objects.put(&key, PutPayload::from_iter(parts)).await;
         put.map(drop).map_err(|cause| Error::store("write", &key, cause))
     }
 
     /// Refuses a pack that would leave less than `floor` free on a local store's disk. No other store has a known size.
     fn check_room(&self, needed: u64, floor: u64) -> Result<(), Error> {
-        let Some(local) = &self.store.local else { return Ok(()) };
-        let dir = local.path_to_filesystem(&self.packs).map_err(|cause| Error::store("find", &self.packs, cause))?;
+        let Some(dir) = self.local_directory()? else { return Ok(()) };
         // A repository's directories come with its first pack.
         Root::open(dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&dir))?.check_room(needed, floor)
     }
@@ -112,8 +180,7 @@ impl Repository {
     /// Makes every listed pack durable. A local pack shows from its rename on, but its writer may die before it has
     /// synced the directory.
     fn sync_listing(&self) -> Result<(), Error> {
-        let Some(local) = &self.store.local else { return Ok(()) };
-        let dir = local.path_to_filesystem(&self.packs).map_err(|cause| Error::store("sync", &self.packs, cause))?;
+        let Some(dir) = self.local_directory()? else { return Ok(()) };
         File::open(&dir).and_then(|dir| dir.sync_all()).map_err(|cause| Error::io("sync", &dir, cause))
     }
 }

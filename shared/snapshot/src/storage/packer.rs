@@ -83,6 +83,11 @@ impl<'a> Packer<'a> {
             self.rely_on(location);
             return Ok(id);
         }
+        self.put_again(class, id, blob)
+    }
+
+    /// Stores a blob, whatever the catalog has.
+    pub fn put_again(&self, class: Class, id: BlobId, blob: &[u8]) -> Result<BlobId, Error> {
         if blob.len() > MAX_BLOCK - BLOCK_TARGET {
             return Err(Error::system("store a directory's listing")(io::ErrorKind::FileTooLarge.into()));
         }

@@ -54,7 +54,8 @@ fn writers_share_a_repository_with_no_coordination() {
     let save = |tree: &std::path::Path| {
         fs::write(tree.join("common"), noise(1, 2 * MIB)).unwrap();
         fs::write(tree.join("own"), tree.to_str().unwrap()).unwrap();
-        let options = Options { limits: f.limits, stat_cache: None, progress: &Progress::default() };
+        let options =
+            Options { limits: f.limits, stat_cache: None, progress: &Progress::default(), scope: Default::default() };
         f.repository.save(&Root::open(tree).unwrap(), &options).unwrap()
     };
     let saves: Vec<_> = std::thread::scope(|scope| {

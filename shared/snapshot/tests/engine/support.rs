@@ -51,7 +51,7 @@ impl Fixture {
     }
 
     pub fn options<'a>(&'a self, progress: &'a Progress) -> Options<'a> {
-        Options { limits: self.limits, stat_cache: Some(&self.stat_cache), progress }
+        Options { limits: self.limits, stat_cache: Some(&self.stat_cache), progress, scope: Default::default() }
     }
 
     /// The path of `name` in the working directory, whose parents it creates.

@@ -63,7 +63,7 @@ impl Api {
             &actor,
             Load::effect(&request.task_id, &key, None),
             &receipt,
-            |state, moment| send::queue(state, moment, &key, &asked),
+            |state, moment| send::queue(state, moment, &key, &asked, &sender(&permit)),
             |state, ()| QueueEffectResponse { effect: shown(state, &key) },
         );
         queue.await

@@ -115,6 +115,12 @@ impl View<'_> {
             (Owner::Board, ActionKind::Unclaimed, _) => {
                 "A person sees to it that a worker claims the task's pool, or calls StopRun."
             }
+            (Owner::Board, ..) if action.cause == ActionCause::BaseRef => {
+                "A person names another base ref, with RepairBaseRef."
+            }
+            (Owner::Board, ..) if action.cause == ActionCause::OtherBranch => {
+                "A person says which branch stays, with ReconcileBranch."
+            }
             (Owner::Board, ActionKind::WorkspaceValidation, _) => "A person mends the workspace, and calls RetryTask.",
             (Owner::Board, ActionKind::Configuration, _) => "A person mends the configuration, and calls RetryTask.",
             (Owner::Board, ..) => {

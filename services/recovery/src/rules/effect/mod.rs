@@ -148,7 +148,7 @@ impl Effect {
     pub fn is_open(&self) -> bool {
         match self.state.standing() {
             Standing::Sending | Standing::Unknown => true,
-            Standing::Pending => self.queued,
+            Standing::Pending => self.queued || self.description.question.is_some(),
             Standing::Delivered | Standing::Failed | Standing::Cancelled => false,
         }
     }

@@ -7,7 +7,7 @@ use belay_service::RunId;
 use belay_service::input::invalid;
 
 use super::{Attempt, Description, Effect, EffectState, End, SendOutcome, Standing, check_question};
-use crate::rules::{EventKind, LONGEST_RETRY_AFTER, Moment, TaskState};
+use crate::rules::{EventKind, LONGEST_RETRY_AFTER, Moment, TaskState, channel};
 
 const MOST_OPEN: usize = 100;
 const SHORTEST_RATE_LIMIT: Duration = Duration::from_secs(1);
@@ -48,6 +48,14 @@ impl Sender {
     fn knows_by_key(&self, effect: &Effect) -> bool {
         let was_given = effect.queued || effect.latest.as_ref().is_some_and(|attempt| self.speaks_for(attempt));
         self.role != Role::Connector || (effect.description.connector.as_ref() == Some(&self.name) && was_given)
+    }
+
+    /// A connector learns of no task that is not its conversation's, and could otherwise hold up any.
+    fn check_may_describe(&self, state: &TaskState) -> Result<(), Refusal> {
+        if self.role == Role::Connector && !channel::is_served_by(state, &self.name) {
+            return Err(Refusal::not_found("task", &state.task.id));
+        }
+        Ok(())
     }
 
     fn speaks_for(&self, attempt: &Attempt) -> bool {
@@ -96,11 +104,24 @@ fn record(state: &mut TaskState, moment: &mut Moment, key: &str, asked: &Descrip
     Ok(true)
 }
 
-pub fn queue(state: &mut TaskState, moment: &mut Moment, key: &str, asked: &Description) -> Result<(), Refusal> {
-    if record(state, moment, key, asked)? {
-        let effect = state.effect_mut(key)?;
+pub fn queue(
+    state: &mut TaskState,
+    moment: &mut Moment,
+    key: &str,
+    asked: &Description,
+    sender: &Sender,
+) -> Result<(), Refusal> {
+    sender.check_may_describe(state)?;
+    let is_new = record(state, moment, key, asked)?;
+    let effect = state.effect_mut(key)?;
+    if is_new {
         effect.queued = true;
         moment.record(EventKind::EffectQueued, None, effect.id.to_string());
+    } else if !effect.queued && effect.state.standing() == Standing::Pending {
+        let why = format!(
+            "effect {key:?} is its sender's to try again, and no connector's: call BeginEffect, or choose another key"
+        );
+        return Err(Reason::NameTaken.because(why));
     }
     Ok(())
 }
@@ -116,6 +137,7 @@ pub fn begin(
         return Err(Reason::RunEnded.because(format!("run {run} is not running on this task, so it begins no effect")));
     }
     if let Some(asked) = asked {
+        sender.check_may_describe(state)?;
         record(state, moment, key, asked)?;
     }
     let effect = state.effect(key)?;
@@ -131,7 +153,7 @@ pub fn begin(
         let refusal = Reason::EffectNotDue.because(format!("effect {key:?} may be tried again at {due}"));
         return Err(refusal.retry_after((due - moment.now).to_std().ok()));
     }
-    if !effect.queued {
+    if !effect.is_open() {
         check_room(state)?;
     }
 

@@ -1,13 +1,13 @@
 //! Following the workspace service. It settles each hold once, and recovery takes its word however the news arrives:
 //! as the reply to a call, from the feed, or both. News can be old, so it only ever moves a save forward.
 
-use belay_service::{Goal, HoldOutcome, Proof, RunId, Time};
+use belay_service::{Goal, HoldOutcome, Proof, RunId, Time, WorktreeFault};
 
 use super::{Failure, FailureKind, Save, SaveState, Settlement, rearm, update_action};
 use crate::rules::action::{self, ActionOutcome};
 use crate::rules::ending::{self, Report};
 use crate::rules::run::{Ending, RunPhase};
-use crate::rules::{EventKind, Moment, TaskState, episode, input};
+use crate::rules::{EventKind, Moment, TaskState, episode, input, worktree};
 
 /// What the workspace service knows of a hold.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct HoldNews {
     pub evidence: u32,
     pub settlement: Option<Settlement>,
     pub owed: Option<Owed>,
+    pub fault: Option<WorktreeFault>,
 }
 
 /// Files that a fallback could not capture for certain.
@@ -32,6 +33,7 @@ pub fn follow(state: &mut TaskState, moment: &mut Moment, news: &HoldNews) {
     if news.proof.is_some() && state.run(run).is_some_and(|run| run.state.phase() == RunPhase::Running) {
         ending::end(state, moment, run, Report::ending(Ending::Lost, "its sandbox stopped before it reported"));
     }
+    worktree::name_cause(state, run, news.fault);
     let Some(save) = state.save_mut(run).filter(|save| !matches!(save.state, SaveState::Complete | SaveState::Lost))
     else {
         return;

@@ -142,3 +142,71 @@ fn a_competing_action_keeps_a_settled_one_from_being_reopened() {
     assert_eq!(action::of_episode(&world.state).map(|action| action.cause), Some(ActionCause::FilesRecovered));
     assert_eq!(world.reconcile(Status::Todo, "second"), Err(Reason::CompetingAction));
 }
+
+#[test]
+fn a_runs_own_word_is_no_proof_that_it_stopped_but_its_platforms_later_word_is() {
+    let mut world = World::new(None);
+    let run = world.run(failure(Ending::UnknownOutcome).by_platform(false));
+    assert_eq!(world.reconcile(Status::Todo, "first"), Err(Reason::StopUnproven));
+    world.apply(|state, moment| ending::finish(state, moment, run, failure(Ending::Transient))).unwrap();
+    assert_eq!(world.state.run(run).unwrap().ended().unwrap().ending, Ending::UnknownOutcome);
+    assert_eq!(world.reconcile(Status::Todo, "first"), Ok(()));
+}
+
+impl World {
+    fn unsafe_to_repeat() -> Self {
+        let mut world = Self::new(Some(WORKSPACE));
+        world.put(Change::UnsafeToRepeat(true));
+        world
+    }
+
+    fn abandon(&mut self, run: RunId, proof: Option<Proof>) {
+        let settlement = Some(Settlement {
+            outcome: HoldOutcome::Abandoned,
+            snapshot: None,
+            changes: Default::default(),
+            attachments: vec![],
+        });
+        self.apply(|state, moment| {
+            news::follow(state, moment, &HoldNews { run, fault: None, proof, evidence: 0, owed: None, settlement })
+        });
+    }
+}
+
+#[test]
+fn a_run_whose_hold_was_freed_with_no_proof_can_still_be_attested() {
+    let mut world = World::unsafe_to_repeat();
+    let run = world.run(failure(Ending::Transient));
+    world.abandon(run, None);
+    assert_eq!(world.reconcile(Status::Todo, "first"), Err(Reason::StopUnproven));
+    assert!(reconcile::is_attested_here(world.state.run(run).unwrap()));
+    let target = Target { action: action::of_episode(&world.state).unwrap().id, run };
+    world.apply(|state, moment| reconcile::attest(state, moment, target, &run.to_string(), "")).unwrap();
+    assert_eq!(world.reconcile(Status::Todo, "first"), Ok(()));
+}
+
+#[test]
+fn a_start_that_was_queued_does_not_replay_an_unsafe_result_whose_files_did_not_land() {
+    let mut world = World::unsafe_to_repeat();
+    let run = world.run(success(Some(NextStep::Done)));
+    assert!(matches!(world.try_start(), Ok(Start::Queued(_))));
+    world.abandon(run, Some(Proof::CgroupEmpty));
+    assert_eq!(
+        (world.state.open_continuation(), world.open_actions().pop()),
+        (None, Some((ActionKind::UnknownOutcome, Owner::Board)))
+    );
+}
+
+#[test]
+fn a_pending_effect_of_its_senders_is_not_queued_in_silence_and_a_connector_records_none_on_a_strangers_task() {
+    let mut world = World::new(None);
+    assert!(world.step(Step::Begin(0)) && world.step(Step::Complete(SendOutcome::Failed)));
+    let asked = world.state.effect(KEY).unwrap().description.clone();
+    for (role, key, reason) in [(Role::Platform, KEY, Reason::NameTaken), (Role::Connector, "new", Reason::NotFound)] {
+        let sender = Sender { id: "id".into(), name: "name".into(), role, run: None };
+        assert_eq!(
+            world.apply(|state, moment| send::queue(state, moment, key, &asked, &sender)).unwrap_err().reason,
+            reason
+        );
+    }
+}

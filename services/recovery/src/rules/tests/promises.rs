@@ -122,7 +122,14 @@ impl World {
                 let settlement =
                     Some(Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] });
                 if let Some(run) = owing.map(|run| run.id) {
-                    let news = HoldNews { run, proof: Some(Proof::CgroupEmpty), evidence: 1, owed: None, settlement };
+                    let news = HoldNews {
+                        run,
+                        fault: None,
+                        proof: Some(Proof::CgroupEmpty),
+                        evidence: 1,
+                        owed: None,
+                        settlement,
+                    };
                     self.apply(|state, moment| news::follow(state, moment, &news));
                 }
             }

@@ -1,0 +1,73 @@
+//! Files that come from a caller: uploads, and the first head of a stored workspace.
+
+use std::io::Read;
+
+use belay_api::Refusal;
+use belay_service::{CompanyId, Result, WorkspaceId};
+use belay_snapshot::{Exclusions, Options, Progress, Repository, Scope, SnapshotId};
+use uuid::Uuid;
+
+use super::Work;
+use crate::archive::Pieces;
+use crate::files::{self, Files, storage};
+use crate::store::packs::RepositoryKey;
+use crate::store::workspaces::{Source, Workspace};
+
+impl Work {
+    /// Imports an archive. One that is refused or breaks off leaves no pack behind.
+    pub async fn upload<T: Send + 'static>(
+        &self,
+        key: RepositoryKey,
+        pieces: Pieces,
+        import: impl FnOnce(&Files, &Repository, &mut dyn Read) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T> {
+        self.store.announce_repository(key).await?;
+        self.finish_deleting(key).await?;
+        let repository = self.files.repository(key.company, key.workspace);
+        let into = repository.clone();
+        let imported = self.files.read_pieces(pieces, move |files, tar| import(files, &into, tar)).await;
+        if imported.is_err() {
+            self.discard(key, &repository.written()).await;
+        }
+        imported
+    }
+
+    /// The caller has an error of its own to tell, and collection finds whatever this cannot delete.
+    pub async fn discard(&self, key: RepositoryKey, packs: &[belay_snapshot::PackId]) {
+        let discard = async { self.delete_packs(key, self.store.condemn_unnamed(key, packs).await?).await };
+        if !packs.is_empty()
+            && let Err(error) = discard.await
+        {
+            tracing::warn!(%error, workspace = %key.workspace, "cannot delete the packs of a refused upload");
+        }
+    }
+
+    /// Stores an archive for a workspace that has yet to be made.
+    pub async fn import_source(&self, company: CompanyId, pieces: Pieces, excludes: Vec<String>) -> Result<Source> {
+        let workspace = WorkspaceId(Uuid::now_v7());
+        let import = self.upload(RepositoryKey { company, workspace }, pieces, move |files, into, tar| {
+            let (progress, exclusions) = (Progress::default(), Exclusions::as_found(&excludes));
+            let scope = Scope { exclusions: Some(&exclusions), ..Scope::default() };
+            into.import_checkpoint(tar, &Options { scope, ..files.options(None, &progress) }).map_err(files::upload)
+        });
+        Ok((workspace, import.await?))
+    }
+
+    /// A snapshot as the source of another workspace. A directory's repositories borrow objects that it does not hold.
+    pub async fn source_pieces(&self, company: CompanyId, of: &Workspace, snapshot: SnapshotId) -> Result<Pieces> {
+        self.store.check_snapshot(company, of.id, snapshot).await?;
+        let (workspace, without_git, limits) = (of.id, of.directory.is_some(), self.settings.limits());
+        Ok(self.files.write_pieces(move |files, out| {
+            let repository = files.repository(company, workspace);
+            let export = || {
+                let snapshot = if without_git {
+                    repository.sides(repository.save_empty()?.id, snapshot, &limits)?.run
+                } else {
+                    snapshot
+                };
+                repository.export_tar(snapshot, out)
+            };
+            export().map_err(storage)
+        }))
+    }
+}

@@ -1,0 +1,258 @@
+//! Bringing back the repositories of a run's snapshot, after its files. Only objects, refs, an index and an operation in
+//! progress travel: never config, and never hooks.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use belay_snapshot::{Kind, Progress, Reader, SnapshotId, remove_tree};
+
+use crate::apply::{self, IndexLock};
+use crate::error::{Cannot, Error, Result};
+use crate::extract::{Layout, Stored};
+use crate::give::LOCK_SEEN;
+use crate::outcome::{Fate, Outcome};
+use crate::plan::{Merge, Obstacle, Side, has_moved_checkout};
+use crate::repo::Repo;
+use crate::state::{self, Head, Index, State};
+use crate::{DOT_GIT, cache, files, objects};
+
+/// How often a merge is planned against a host that keeps changing, before all of it is rescued.
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Return<'a> {
+    pub reader: &'a Reader,
+    /// The snapshot that the sandbox was filled from, with the repositories that [`give`](crate::give) made.
+    pub base: SnapshotId,
+    pub run: SnapshotId,
+    /// The workspace's directory, by its real path.
+    pub directory: &'a Path,
+    /// As they were given.
+    pub caches: &'a Path,
+    pub roots: &'a [PathBuf],
+    /// A directory to make, use and remove.
+    pub scratch: &'a Path,
+    /// Names the run in its rescue refs.
+    pub name: &'a str,
+    pub progress: &'a Progress,
+}
+
+type Notes = Vec<(Fate, String)>;
+
+/// Merges the repositories of `worktrees`, which are those whose `.git` the run changed, into the host's.
+///
+/// Calling it again finishes what a crash interrupted. It fails only for trouble that another try could get past. A
+/// repository that cannot be read or written is reported as stranded.
+pub fn bring_back(what: &Return, worktrees: &[PathBuf]) -> Result<Vec<Outcome>> {
+    let mut found = Vec::new();
+    for worktree in worktrees {
+        found.push((what.stored(what.run).layout(worktree)?, worktree));
+    }
+    // A linked worktree needs its repository, and that repository's refs.
+    found.sort_by_key(|(layout, worktree)| (layout.as_ref().is_some_and(|it| it.git_dir != it.common), *worktree));
+    let mut outcomes = Vec::new();
+    for (layout, worktree) in found {
+        let clear = || remove_tree(what.scratch).cannot("remove", what.scratch);
+        let notes = clear().and_then(|()| match &layout {
+            Some(layout) => what.merge(worktree, layout),
+            None => what.without_repository(worktree),
+        });
+        clear()?;
+        let notes = match notes {
+            Err(error) if !error.is_transient() => {
+                vec![(Fate::Stranded, format!("the repository did not come back: {error}"))]
+            }
+            notes => notes?,
+        };
+        outcomes.extend(notes.into_iter().map(|(fate, text)| Outcome { repository: worktree.clone(), fate, text }));
+    }
+    Ok(outcomes)
+}
+
+impl Side {
+    fn read(repo: &Repo) -> Result<Self> {
+        Ok(Self { state: State::read(repo)?, index: Index::read(repo)? })
+    }
+}
+
+impl<'a> Return<'a> {
+    fn stored(&self, snapshot: SnapshotId) -> Stored<'a> {
+        Stored { reader: self.reader, snapshot, progress: self.progress }
+    }
+
+    /// The host's directory for a working tree, unless a link is on the way there.
+    fn on_host(&self, worktree: &Path) -> Result<PathBuf> {
+        let path: PathBuf = self.directory.iter().chain(worktree).collect();
+        let is_there = path.canonicalize().is_ok_and(|real| real == path && real.is_dir());
+        is_there.then_some(path).ok_or_else(|| Error::Unusable("its directory is not on the host".into()))
+    }
+
+    fn host_repo(&self, directory: &Path) -> Result<Option<Repo>> {
+        match Repo::of_worktree(directory)? {
+            Some(repo) if !self.roots.iter().any(|root| repo.common.starts_with(root)) => {
+                Err(Error::Unusable("the host's git directory is not under `directory_roots`".into()))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn without_repository(&self, worktree: &Path) -> Result<Notes> {
+        let dot_git = worktree.join(DOT_GIT);
+        let is_on_host = self.directory.join(&dot_git).symlink_metadata().is_ok();
+        match self.stored(self.run).find(&dot_git)? {
+            None if is_on_host => Ok(vec![(Fate::Kept, "the repository stays, though the run deleted it".into())]),
+            None | Some(Kind::Omitted(_)) => Ok(Vec::new()),
+            Some(_) => Err(Error::Unusable("its .git is no repository inside the workspace".into())),
+        }
+    }
+
+    fn merge(&self, worktree: &Path, layout: &Layout) -> Result<Notes> {
+        let (directory, given) = (self.on_host(worktree)?, self.stored(self.base).layout(worktree)?);
+        let main =
+            layout.common.parent().filter(|_| layout.git_dir != layout.common && layout.common.ends_with(DOT_GIT));
+        let main = main.map(|main| self.host_repo(&self.on_host(main)?)).transpose()?.flatten();
+        let host = self.host_repo(&directory)?;
+        if host.is_none() && given.is_some() {
+            return Err(Error::Unusable("the host removed its repository meanwhile".into()));
+        }
+        let lender = host.as_ref().or(main.as_ref());
+        let cached: Vec<_> = lender.map(|it| cache::place(self.caches, it)).into_iter().collect();
+        let lenders = cached.iter().cloned().chain(lender.map(|it| it.common.join("objects"))).collect();
+        let run = self.stored(self.run).extract(layout, &self.scratch.join("run"), self.caches, lenders)?;
+        let run_side = Side::read(&run)?;
+
+        let base = match &given {
+            Some(given) => Some(Side::read(&self.stored(self.base).extract(
+                given,
+                &self.scratch.join("base"),
+                self.caches,
+                cached,
+            )?)?),
+            None => None,
+        };
+        let host = match (host, &main) {
+            (Some(host), _) => host,
+            (None, Some(main)) => main.link(&directory).and_then(|linked| linked.claim(&directory).map(|()| linked))?,
+            (None, None) => Repo::create(&directory, &run)?,
+        };
+        let is_new = base.is_none();
+        let base = base.map_or_else(|| first_base(&host, &run_side, main.is_some()), Ok)?;
+        let mut notes = self.merge_sides(worktree, &base, (&run, &run_side), &host)?;
+        self.return_large_files(layout, &host)?;
+        if is_new && main.is_none() && notes.iter().all(|(fate, _)| *fate == Fate::Returned) {
+            notes = vec![(
+                Fate::Returned,
+                "the new repository came back, with its remotes but no other config or hooks".into(),
+            )];
+        }
+        Ok(notes)
+    }
+
+    fn merge_sides(&self, worktree: &Path, base: &Side, (run, run_side): (&Repo, &Side), host: &Repo) -> Result<Notes> {
+        let (was, is, moved) = (&base.state, &run_side.state, has_moved_checkout(base, run_side));
+        if !moved && (&was.refs, &was.stashes) == (&is.refs, &is.stashes) {
+            return Ok(Vec::new());
+        }
+        // Worktrees of one repository share its refs.
+        let suffix = blake3::hash(worktree.as_os_str().as_bytes()).to_hex();
+        let suffix = if host.is_linked() && worktree != "" { format!("-{}", &suffix[..6]) } else { String::new() };
+        let rescue = format!("refs/belay/rescue/{}{suffix}", self.name);
+        let next_index = if moved { whole_index(run)? } else { Vec::new() };
+        let stale = self.stored(self.base).read(&worktree.join(DOT_GIT).join(LOCK_SEEN))?;
+        let staged_once = OnceCell::new();
+        let staged = || match staged_once.get() {
+            Some(known) => Ok(Option::clone(known)),
+            None => commit_index(run, run_side).inspect(|made| drop(staged_once.set(made.clone()))),
+        };
+
+        let round = |is_last: bool| -> Result<Notes> {
+            self.progress.advance(1, 0)?;
+            let lock = if moved && !is_last { IndexLock::take(host, &next_index, stale.as_deref())? } else { None };
+            let obstacle = if is_last {
+                Some(Obstacle::Unwritable)
+            } else {
+                (moved && lock.is_none()).then_some(Obstacle::IndexLocked)
+            };
+            let (now, elsewhere) = (Side::read(host)?, state::branches_in_use_elsewhere(host)?);
+            let shallow = objects::align_shallow((run, is), (host, &now.state))?;
+            let is_ancestor = |ancestor: &str, descendant: &str| run.is_ancestor(ancestor, descendant);
+            let merge = Merge {
+                base,
+                run: run_side,
+                host: &now,
+                elsewhere: &elsewhere,
+                obstacle,
+                rescue: &rescue,
+                is_ancestor: &is_ancestor,
+                staged: &staged,
+            };
+            let plan = merge.plan()?;
+
+            let mut tips: BTreeSet<_> = plan.updates.iter().filter_map(|update| update.to.clone()).collect();
+            tips.extend(plan.stashes.iter().map(|(id, _)| id.clone()));
+            if plan.checkout.is_some() {
+                let mentioned: Vec<_> = is.operation.ids().collect();
+                tips.extend(run.resolve(&mentioned)?.into_iter().flatten().chain(is.tip().cloned()));
+            }
+            objects::send(run, (host, &now.state), &tips, plan.checkout.is_some(), &shallow)?;
+            apply::apply((host, &now), run_side, &plan, lock)?;
+            Ok(plan.notes)
+        };
+        for _ in 0..ROUNDS {
+            match round(false) {
+                Err(error) if !error.is_transient() => {}
+                done => return done,
+            }
+        }
+        round(true)
+    }
+
+    /// Git LFS keeps the contents that the run's commits point to beside the objects, each under its hash.
+    fn return_large_files(&self, layout: &Layout, host: &Repo) -> Result<()> {
+        let is_hashed = |path: &Path| path.iter().skip(2).all(|name| name.as_bytes().iter().all(u8::is_ascii_hexdigit));
+        for (path, content) in self.stored(self.run).files(&layout.common, "lfs/objects".as_ref())? {
+            let place = host.common.join(&path);
+            if is_hashed(&path) && !place.exists() {
+                files::rename(
+                    &host.owner.draft(&place, |file| Ok(self.reader.write_content(&content, file)?))?,
+                    &place,
+                )?;
+                self.progress.advance(1, content.size())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The base of a repository that the sandbox was not given. A linked worktree's refs have come back with its repository.
+fn first_base(host: &Repo, run: &Side, is_linked: bool) -> Result<Side> {
+    let now = State::read(host)?;
+    // If the host has commits of its own there, no HEAD of its is the base's, and the run's checkout is rescued.
+    let is_ours = [None, run.state.tip_of(&now.head)].contains(&now.tip());
+    let mut state = State::empty(if is_ours { now.head } else { Head::Branch(Default::default()) });
+    if is_linked {
+        (state.refs, state.stashes) = (run.state.refs.clone(), run.state.stashes.clone());
+    }
+    Ok(Side { state, index: Index::default() })
+}
+
+/// The run's index as one file, without the caches that are about the sandbox's disk. Empty if it has none.
+fn whole_index(run: &Repo) -> Result<Vec<u8>> {
+    let index = run.git_dir.join("index");
+    if index.exists() {
+        run.git(["update-index", "--no-split-index", "--no-untracked-cache", "--no-fsmonitor", "--force-write-index"])
+            .run()?;
+    }
+    Ok(files::read(&index)?.unwrap_or_default())
+}
+
+fn commit_index(repo: &Repo, side: &Side) -> Result<Option<String>> {
+    let (tree, tip) = (side.index.write_tree(repo)?, side.state.tip());
+    let is_committed = match tip {
+        Some(tip) => repo.resolve_one(format!("{tip}^{{tree}}"))?.as_ref() == Some(&tree),
+        None => side.index == Index::default(),
+    };
+    (!is_committed).then(|| repo.commit(&tree, tip, "The staged changes of a run")).transpose()
+}
