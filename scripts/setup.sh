@@ -48,10 +48,10 @@ conda_install() {
     micromamba "$verb" --yes --quiet --prefix "$cache/tools" --override-channels --channel conda-forge "$@"
 }
 
-# Each argument names a program, and the conda-forge package that has it.
+# Each argument names a program, as PROGRAM:PACKAGE if the conda-forge package that has it has another name.
 need_tools() {
     local tool missing=()
-    for tool in "$@"; do have "$tool" || missing+=("$tool"); done
+    for tool in "$@"; do have "${tool%:*}" || missing+=("${tool#*:}"); done
     [ ${#missing[@]} = 0 ] || conda_install "${missing[@]}"
 }
 

@@ -2,6 +2,8 @@
 
 pub mod admin;
 pub mod api;
+pub mod bucket;
+pub mod cluster;
 pub mod collector;
 pub mod deciding;
 pub mod deployment;
@@ -16,6 +18,7 @@ pub mod relay;
 pub mod sandbox;
 pub mod saves;
 mod template;
+pub mod tools;
 
 use std::time::Duration;
 
