@@ -82,24 +82,26 @@ pub enum Command {
     Migrate {
         /// Only this service's
         service: Option<Service>,
+        /// Set each role's password from the file in DIR with its service's name: authority, recovery or workspace
+        #[arg(long, value_name = "DIR")]
+        passwords_dir: Option<PathBuf>,
         #[command(flatten)]
         config: Config,
     },
-    /// Create the signing key, the service identities, a company, its owner and its platform credential
-    Bootstrap {
-        /// The company's name
-        #[arg(long, value_name = "NAME")]
-        company: String,
-        /// Where to write the company's owner.token and platform.token, and the instance's recovery.token,
-        /// workspace.token and instance-admin.token
-        #[arg(long, value_name = "DIR")]
-        tokens_dir: PathBuf,
+    /// After restoring the database from a backup: void every earlier token and epoch, and hold for the board whatever
+    /// may have been done since
+    Fence {
+        /// Say what it would do, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
         #[command(flatten)]
         config: Config,
     },
+    /// Create the signing key, the service identities, a company, its owner and its platform credential
+    Bootstrap(crate::serve::BootstrapArguments),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -23,7 +23,7 @@ CREATE TABLE gates (
     company_id  uuid NOT NULL,
     scope       text NOT NULL CHECK (scope IN ('company', 'project', 'subtree', 'agent', 'provider_account')),
     key         text NOT NULL,
-    kind        text NOT NULL CHECK (kind IN ('pause', 'budget', 'outage', 'rate_limit')),
+    kind        text NOT NULL CHECK (kind IN ('pause', 'budget', 'outage', 'rate_limit', 'fence')),
     position    uuid NOT NULL,
     reason      text NOT NULL,
     until       timestamptz,
@@ -31,8 +31,8 @@ CREATE TABLE gates (
     -- How far in the order of its waiters the release has come.
     released_to timestamptz,
     PRIMARY KEY (company_id, scope, key, kind),
-    -- P7.
-    CONSTRAINT a_gate_has_an_end_or_a_person CHECK (until IS NOT NULL OR person IS NOT NULL)
+    -- P7. The whole board answers for a fence.
+    CONSTRAINT a_gate_has_an_end_or_a_person CHECK (until IS NOT NULL OR person IS NOT NULL OR kind = 'fence')
 );
 CREATE INDEX gates_by_end ON gates (until) WHERE until IS NOT NULL;
 CREATE INDEX gates_in_order ON gates (company_id, position);
@@ -432,8 +432,10 @@ CREATE INDEX agenda_by_company ON agenda (company_id, lane, due_at);
 
 -- The number of each company's last event. Its row stays locked until the commit, so numbers are in commit order.
 CREATE TABLE event_heads (
-    company_id uuid PRIMARY KEY,
-    number     bigint NOT NULL
+    company_id   uuid PRIMARY KEY,
+    number       bigint NOT NULL,
+    -- Where the numbers went on after the last fence. A lower cursor may have seen events that the backup lacks.
+    first_cursor bigint NOT NULL DEFAULT 0
 );
 
 -- The audit trail, which is also what watchers follow.

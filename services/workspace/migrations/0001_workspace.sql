@@ -16,6 +16,8 @@ CREATE TABLE workspaces (
     branch     text,
     excludes   text[] NOT NULL DEFAULT '{}',
     epoch      bigint NOT NULL DEFAULT 0,
+    -- The next epoch is above this too. A fence puts it past all that the backup lacks.
+    epoch_floor bigint NOT NULL DEFAULT 0,
     head       text,
     -- The filesystem that the directory was on when it last had files.
     device     bigint,
@@ -134,8 +136,8 @@ CREATE TABLE snapshots (
     position     bigint GENERATED ALWAYS AS IDENTITY,
     id           text NOT NULL,
     run_id       uuid,
-    -- 'merge' is a side of a copy-back, as that sees it.
-    origin       text NOT NULL CHECK (origin IN ('source', 'base', 'run', 'checkpoint', 'restore', 'attachment', 'merge')),
+    -- 'merge' is a side of a copy-back, as that sees it. 'found' was in the store, and not in a restored backup.
+    origin       text NOT NULL CHECK (origin IN ('source', 'base', 'run', 'checkpoint', 'restore', 'attachment', 'merge', 'found')),
     entries      bigint NOT NULL,
     bytes        bigint NOT NULL,
     created_at   timestamptz NOT NULL DEFAULT clock(),
@@ -152,6 +154,8 @@ CREATE TABLE repositories (
     condemnations bigint NOT NULL DEFAULT 0,
     -- When it may next have something to collect.
     collect_at   timestamptz,
+    -- From a fence until the ledger has caught up with the store: the packs that the backup knew.
+    backup_packs text[],
     PRIMARY KEY (company_id, workspace_id)
 );
 CREATE INDEX repositories_to_collect ON repositories (collect_at) WHERE collect_at IS NOT NULL;

@@ -150,6 +150,15 @@ impl Hold {
         }
     }
 
+    /// Closes a hold that was restored from a backup. A sandbox that the backup shows as unfilled is never saved, but
+    /// it may have been filled and worked in since, so it is kept.
+    pub fn fence(&mut self) {
+        if self.state == HoldState::Open && self.filled().is_none() {
+            self.move_sandbox(SandboxState::InUse, SandboxState::Kept);
+        }
+        self.close();
+    }
+
     /// Takes a proof about the registered incarnation. The first one stays, and only a destruction adds to it.
     pub fn prove(&mut self, incarnation: &Incarnation, proof: Proof) {
         let Some(sandbox) = self.sandbox.as_mut().filter(|sandbox| sandbox.incarnation == *incarnation) else { return };

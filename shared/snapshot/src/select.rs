@@ -21,10 +21,14 @@ impl Repository {
     ///
     /// Paths are relative to the root. One that `from` does not have selects nothing. No file data is read.
     pub fn select(&self, from: SnapshotId, paths: &[PathBuf]) -> Result<Saved, Error> {
+        self.reader()?.select(from, paths)
+    }
+}
+
+impl Reader {
+    pub(crate) fn select(&self, from: SnapshotId, paths: &[PathBuf]) -> Result<Saved, Error> {
         let paths: Vec<Vec<&OsStr>> = paths.iter().map(|path| components(path)).collect::<Result<_, _>>()?;
-        let reader = self.reader()?;
-        let mut selection =
-            Selection { reader: &reader, packer: Packer::new(&reader.catalog), tally: Tally::default() };
+        let mut selection = Selection { reader: self, packer: Packer::new(&self.catalog), tally: Tally::default() };
         let tree = match selection.prune(from.root(), Path::new(""), paths.iter().map(Vec::as_slice).collect())? {
             Some(tree) => tree,
             None => selection.packer.put_tree(&[])?,

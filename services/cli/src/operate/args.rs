@@ -130,6 +130,8 @@ pub enum Kind {
     Budget,
     Outage,
     RateLimit,
+    /// Only `belay fence` closes it
+    Fence,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -167,6 +169,7 @@ impl From<Kind> for GateKind {
             Kind::Budget => Self::Budget,
             Kind::Outage => Self::Outage,
             Kind::RateLimit => Self::RateLimit,
+            Kind::Fence => Self::Fence,
         }
     }
 }

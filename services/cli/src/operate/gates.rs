@@ -49,10 +49,14 @@ pub async fn resume(session: &Session, scope: Scope, kind: Option<Kind>, json: b
     Ok(())
 }
 
-async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
+pub(super) async fn closed(session: &Session) -> anyhow::Result<Vec<Gate>> {
     let request = |page_token| ListGatesRequest { page_size: 0, page_token };
     let call = async |request| session.gates().list_gates(request).await;
-    let gates = session.list(request, call, |page| (page.gates, page.next_page_token)).await?;
+    session.list(request, call, |page| (page.gates, page.next_page_token)).await
+}
+
+async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
+    let gates = closed(session).await?;
     if json {
         output::show_json(&output::json(&ListGatesResponse { gates, ..Default::default() })?);
     } else if gates.is_empty() {

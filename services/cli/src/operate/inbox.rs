@@ -6,7 +6,7 @@ use belay_api::recovery::*;
 use prost_types::Timestamp;
 use serde_json::json;
 
-use super::{get_task, status};
+use super::{gates, get_task, status};
 use crate::effect::{self, tell};
 use crate::output::{self, moment, quoted, relative, show, words};
 use crate::paste::{self, Hint};
@@ -25,15 +25,24 @@ enum Subject {
 
 pub async fn inbox(session: &Session, json: bool) -> anyhow::Result<()> {
     let tasks = gather(session).await?;
+    let fence = gates::closed(session).await?.into_iter().find(|gate| gate.kind() == GateKind::Fence);
+    let resume = paste::line("resume", &[], "--kind fence").does("lets runs start, once you have looked at what ran");
     if json {
         let tasks = tasks.iter().map(|(task, items)| {
             let items = items.iter().map(Item::json).collect::<anyhow::Result<Vec<_>>>()?;
             Ok(json!({"task_id": task, "items": items}))
         });
-        output::show_json(&json!({"tasks": tasks.collect::<anyhow::Result<Vec<_>>>()?}));
+        let mut answer = json!({"tasks": tasks.collect::<anyhow::Result<Vec<_>>>()?});
+        if let Some(gate) = &fence {
+            answer["fence"] = json!({"gate": output::json(gate)?, "help": [resume]});
+        }
+        output::show_json(&answer);
         return Ok(());
     }
-    if tasks.is_empty() {
+    if let Some(gate) = &fence {
+        show!("the company is fenced: {}", gate.reason);
+        show!("    {resume}");
+    } else if tasks.is_empty() {
         show!("Nothing needs a person.");
     }
     for (task, items) in &tasks {

@@ -37,9 +37,12 @@ async fn begin(store: &Store, company: CompanyId, cursor: &str) -> Result<(i64, 
         .and_then(|number| number.parse().ok())
         .filter(|number| *number >= 0);
     let number = number.ok_or_else(|| input::invalid("cursor", "be one that WatchEvents gave for this company"))?;
-    // One that is ahead comes from before the database was restored.
+    if number > last || number < store.first_cursor(company).await? {
+        let why = "the cursor is from before the database was restored: watch with none, and fetch everything again";
+        return Err(Reason::CursorExpired.because(why).into());
+    }
     let next = store.events_after(company, number, 1).await?;
-    if number > last || next.first().is_some_and(|next| next.at + store.settings.cursor_life < now) {
+    if next.first().is_some_and(|next| next.at + store.settings.cursor_life < now) {
         return Err(Reason::CursorExpired
             .because("the cursor is too old: watch with none, and fetch everything again")
             .into());

@@ -1,5 +1,6 @@
 //! `GateService`.
 
+use belay_api::Reason;
 use belay_api::authority::PrincipalKind;
 use belay_api::recovery::gate_service_server::GateService;
 use belay_api::recovery::*;
@@ -63,6 +64,9 @@ impl Api {
             person: input::optional_id("gate.person", &asked.person)?.or(setter),
             key: asked.key,
         };
+        if gate.kind == GateKind::Fence {
+            return Err(input::invalid("kind", "not be a fence, which only `belay fence` closes").into());
+        }
         let duration = parse::millis("duration", request.duration)?;
         match (duration, gate.until, &gate.person) {
             (Some(_), Some(_), _) => {
@@ -81,8 +85,12 @@ impl Api {
         let (permit, scope) = self.permit_gate(&caller, request.scope, &request.key).await?;
         let (store, actor, kind) = (self.store.open(&permit), permit.actor(), kind(request.kind)?);
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
+        let by_person = permit.principal().kind() == PrincipalKind::Person;
+        if kind == Some(GateKind::Fence) && !by_person {
+            return Err(Reason::PermissionDenied.because("only a person clears a fence, with `belay resume`").into());
+        }
         let reply = |gates: &[Gate]| ClearGateResponse { gates: gates.iter().map(view::gate).collect() };
-        until_no_race(|| store.clear_gates((&actor, &receipt), (scope, &request.key, kind), reply)).await
+        until_no_race(|| store.clear_gates((&actor, &receipt), (scope, &request.key, kind), by_person, reply)).await
     }
 
     async fn list_gates(&self, caller: Caller, request: ListGatesRequest) -> Result<ListGatesResponse> {

@@ -18,7 +18,7 @@ stored_enum! {
     ActionCause: wire::ActionCause {
         Save, Lost, Failure, TimeLimit, RateLimit, UnsavedResult, NoNextStep, NoReviewer, FilesRecovered, MessageLoop,
         RightLost, UnknownOutcome, UnsafeToRepeat, Configuration, WorkspaceValidation, Unclaimed, BaseRef,
-        OtherBranch,
+        OtherBranch, Fenced,
     }
 }
 stored_enum! {
@@ -45,7 +45,7 @@ impl ActionCause {
             Self::NoNextStep | Self::NoReviewer | Self::FilesRecovered | Self::MessageLoop | Self::RightLost => {
                 ActionKind::NoNextStep
             }
-            Self::UnknownOutcome | Self::UnsafeToRepeat => ActionKind::UnknownOutcome,
+            Self::UnknownOutcome | Self::UnsafeToRepeat | Self::Fenced => ActionKind::UnknownOutcome,
             Self::Configuration => ActionKind::Configuration,
             Self::WorkspaceValidation | Self::BaseRef | Self::OtherBranch => ActionKind::WorkspaceValidation,
             Self::Unclaimed => ActionKind::Unclaimed,

@@ -7,7 +7,7 @@ use belay_service::RunId;
 
 use super::run::{Details, Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
 use super::task::{self, Change, Status};
-use super::{EventKind, Moment, TaskState, action, episode, input};
+use super::{EventKind, Moment, TaskState, action, episode, fence, input};
 
 /// How a run ended, by its own word or by Belay's.
 #[derive(Clone, Debug)]
@@ -180,6 +180,9 @@ pub(super) fn hand_over_result(state: &mut TaskState, moment: &mut Moment, id: R
     }
     resolve_result(state, id, ResultState::HandedOver);
     moment.record(EventKind::ResultHandedOver, id, "");
+    if fence::hold_unsaved_result(state, moment, id) {
+        return;
+    }
     // P6: whatever run comes next would do the work again.
     let is_unsafe = state.task.facts.unsafe_to_repeat;
     if let Some(waiting) = state.open_continuation_mut().filter(|_| !is_unsafe) {

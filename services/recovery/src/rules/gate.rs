@@ -7,7 +7,7 @@ stored_enum! {
     Scope: wire::GateScope { Company, Project, Subtree, Agent, ProviderAccount }
 }
 stored_enum! {
-    GateKind: wire::GateKind { Pause, Budget, Outage, RateLimit }
+    GateKind: wire::GateKind { Pause, Budget, Outage, RateLimit, Fence }
 }
 
 #[derive(Clone, Debug, PartialEq, sqlx::FromRow)]

@@ -11,6 +11,7 @@ pub mod due;
 pub mod effect;
 pub mod ending;
 pub mod episode;
+pub mod fence;
 pub mod gate;
 pub mod input;
 pub mod line;
@@ -184,6 +185,8 @@ pub enum EventKind {
     RunAdmitted,
     RunConfirmed,
     RunUndone,
+    /// A fence's stand-in for a run that may have been.
+    RunPresumed,
     RunEnded,
     ResultCommitted,
     ResultSuperseded,

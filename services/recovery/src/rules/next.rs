@@ -4,9 +4,10 @@
 use belay_api::recovery::{Ground, Mover};
 use belay_service::{Goal, RunId, Time};
 
-use super::action::{self, Owner};
+use super::action::{self, ActionCause, Owner};
 use super::admission::{self, Verdict};
 use super::continuation::{Continuation, Wait, WaitReason};
+use super::gate::GateKind;
 use super::input::{self, Held, Message};
 use super::run::{Run, RunState};
 use super::save::SavePhase;
@@ -56,6 +57,11 @@ pub fn next_move(state: &TaskState, settings: &Settings) -> Move {
             Ground::Action,
             "A result was lost with its sandbox. ReconstructWorkspace acknowledges that.",
         );
+    }
+    if action::of_episode(state).is_some_and(|action| action.cause == ActionCause::Fenced) {
+        let sentence =
+            "The database was restored from a backup, and the task may have run since. A person says what it did.";
+        return Move::new(Mover::Board, Ground::Action, sentence);
     }
     match action::of_episode(state).map(|action| &action.owner) {
         Some(Owner::Board) => {
@@ -148,6 +154,11 @@ fn of_wait(state: &TaskState, wait: &Wait, not_before: Time) -> Move {
         WaitReason::Approval => Move::of_person(responsible, Ground::Approval, "An approval is pending."),
         WaitReason::Review => Move::of_person(facts.pending.reviewer.as_ref(), Ground::Review, "A review is pending."),
         WaitReason::Gate => match state.around.gates.first() {
+            Some(gate) if gate.kind == GateKind::Fence => Move::new(
+                Mover::Board,
+                Ground::Gate,
+                "The database was restored from a backup. No run starts until a person clears the company's gate.",
+            ),
             Some(gate) if gate.until.is_some() => {
                 Move::new(Mover::Belay, Ground::Gate, "A gate is closed until it expires or is cleared.").at(gate.until)
             }

@@ -10,7 +10,7 @@ use super::repair::Target;
 use super::run::{Execution, Reconciliation, Run, RunState};
 use super::save::SavePhase;
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, admission, channel};
+use super::{EventKind, Moment, TaskState, admission, channel, fence};
 
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -53,7 +53,7 @@ pub fn check(state: &TaskState, target: Target, statement: &Statement, asker: &A
         Some(ActionOutcome::NoReplay) => {}
         Some(_) => return settled("that action is settled for good: RetryTask or a message runs the task again"),
     }
-    check_stopped(run, statement.stopped)?;
+    check_stopped(action, run, statement.stopped)?;
     check_files(run)?;
     // An earlier run's owed files have nothing to do with what this one did.
     let competes =
@@ -67,9 +67,9 @@ pub fn check(state: &TaskState, target: Target, statement: &Statement, asker: &A
 }
 
 /// P2. With no workspace there is no sandbox to look at, and only its platform's or an administrator's word.
-pub(super) fn has_stop_proof(run: &Run) -> bool {
+pub(super) fn has_stop_proof(action: &Action, run: &Run) -> bool {
     let has_word = run.ended().is_some_and(|ended| ended.attested || (ended.reported && run.save.is_none()));
-    has_word || run.save.as_ref().is_some_and(|save| save.proof.is_some())
+    has_word || run.save.as_ref().and_then(|save| save.proof).is_some_and(|proof| !fence::voids(action, proof))
 }
 
 /// Whether it has no hold, or none any more, that could take an attestation.
@@ -77,8 +77,8 @@ pub fn is_attested_here(run: &Run) -> bool {
     run.workspace.is_none() || run.save.as_ref().is_some_and(|save| save.state.phase() == SavePhase::Complete)
 }
 
-fn check_stopped(run: &Run, says_so: bool) -> Result<(), Refusal> {
-    if has_stop_proof(run) {
+fn check_stopped(action: &Action, run: &Run, says_so: bool) -> Result<(), Refusal> {
+    if has_stop_proof(action, run) {
         return Ok(());
     }
     let offered = if says_so { "neither `stopped` nor its silence is" } else { "its silence is not" };

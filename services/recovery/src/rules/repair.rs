@@ -15,7 +15,7 @@ use super::run::{ResultState, Run};
 use super::save::news::{self, HoldNews};
 use super::save::{self, FailureKind, Save, SaveState, rearm};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, ending};
+use super::{EventKind, Moment, TaskState, ending, fence};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
@@ -182,7 +182,7 @@ fn check_no_newer_run(state: &TaskState, run: &Run) -> Result<(), Refusal> {
         other.started_at > run.started_at && (other.is_unsettled() || Some(other.id) == state.task.latest_run)
     };
     require(
-        !state.runs.iter().any(is_newer),
+        !state.runs.iter().any(|other| is_newer(other) && !fence::left_no_files(state, other)),
         Reason::NewerRun,
         "the task has had a later run: RetryTask captures this one's files",
     )

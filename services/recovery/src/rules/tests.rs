@@ -1,6 +1,7 @@
 //! The rules with no database: one task, a clock that the test moves, and a workspace service that the test plays.
 
 mod effects;
+mod fences;
 mod promises;
 mod sequels;
 

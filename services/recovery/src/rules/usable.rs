@@ -77,7 +77,7 @@ fn on_unknown_outcome(state: &TaskState, settings: &Arc<Settings>, action: &Acti
     });
     let operations = [
         (Operation::ReconcileExecution, reconciles),
-        (Operation::ConfirmOwnerStop, reconcile::is_attested_here(run) && !reconcile::has_stop_proof(run)),
+        (Operation::ConfirmOwnerStop, reconcile::is_attested_here(run) && !reconcile::has_stop_proof(action, run)),
         (Operation::ReopenTask, trial(state, settings, stop::reopen).0.is_ok()),
     ];
     chosen(operations).collect()

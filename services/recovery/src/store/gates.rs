@@ -117,10 +117,12 @@ impl Store {
         Ok(reply)
     }
 
+    /// Only a person's call clears a fence.
     pub async fn clear_gates<R: Message + Default>(
         &self,
         (actor, receipt): (&Actor, &Receipt),
         (scope, key, kind): (Scope, &str, Option<GateKind>),
+        by_person: bool,
         reply: impl Fn(&[Gate]) -> R,
     ) -> Result<R> {
         let mut transaction = self.pool.begin().await?;
@@ -130,12 +132,12 @@ impl Store {
         let now = database::now(&mut *transaction).await?;
         let clear = sqlx::query_as(
             "UPDATE gates g SET until = $5 FROM gates was
-             WHERE (g.company_id, g.scope, g.key) = ($1, $2, $3) AND g.kind = coalesce($4, g.kind)
+             WHERE (g.company_id, g.scope, g.key) = ($1, $2, $3) AND g.kind = coalesce($4, g.kind) AND (g.kind <> 'fence' OR $6)
                AND (g.until IS NULL OR g.until > $5) AND (was.company_id, was.scope, was.key, was.kind) = ($1, $2, $3, g.kind)
              RETURNING was.*",
         );
-        let cleared: Vec<Gate> =
-            clear.bind(actor.company).bind(scope).bind(key).bind(kind).bind(now).fetch_all(&mut *transaction).await?;
+        let clear = clear.bind(actor.company).bind(scope).bind(key).bind(kind).bind(now).bind(by_person);
+        let cleared: Vec<Gate> = clear.fetch_all(&mut *transaction).await?;
         let reply = reply(&cleared);
         receipt.record(&mut transaction, &reply).await?;
         if !cleared.is_empty() {

@@ -13,6 +13,7 @@ pub mod delivery;
 mod effects;
 mod events;
 mod facts;
+mod fence;
 mod gates;
 mod lines;
 mod locked;

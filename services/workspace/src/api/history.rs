@@ -135,6 +135,7 @@ fn snapshot(row: Listed) -> Snapshot {
         Origin::Run => SnapshotOrigin::Run,
         Origin::Checkpoint => SnapshotOrigin::Checkpoint,
         Origin::Restore => SnapshotOrigin::Restore,
+        Origin::Found => SnapshotOrigin::Found,
         Origin::Attachment | Origin::Merge => SnapshotOrigin::Unspecified,
     };
     let changes = row.changes.map(|counts| counts.map(i64::cast_unsigned));

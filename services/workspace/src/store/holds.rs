@@ -51,7 +51,8 @@ impl Store {
             return Ok(Taken::Held(held));
         }
         let epoch: i64 = sqlx::query_scalar(
-            "WITH next AS (UPDATE workspaces SET epoch = epoch + 1 WHERE company_id = $1 AND id = $3 RETURNING *)
+            "WITH next AS (UPDATE workspaces SET epoch = greatest(epoch, epoch_floor) + 1
+                           WHERE company_id = $1 AND id = $3 RETURNING *)
              INSERT INTO holds (company_id, run_id, workspace_id, task_id, epoch, excludes, state)
              SELECT $1, $2, $3, $4, epoch, excludes, 'open' FROM next RETURNING epoch",
         )

@@ -6,6 +6,7 @@
 pub mod attachments;
 mod facts;
 pub mod feed;
+mod fence;
 mod holds;
 pub mod packs;
 pub mod retention;

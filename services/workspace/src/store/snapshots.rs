@@ -20,6 +20,7 @@ pub enum Origin {
     Restore,
     Attachment,
     Merge,
+    Found,
 }
 
 /// A snapshot as history shows it, with its hold if it is where that ended.

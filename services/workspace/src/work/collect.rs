@@ -85,7 +85,7 @@ impl Work {
         Ok(count)
     }
 
-    async fn in_repository<T: Send + 'static>(
+    pub(super) async fn in_repository<T: Send + 'static>(
         &self,
         key: RepositoryKey,
         work: impl FnOnce(&Repository) -> Result<T, belay_snapshot::Error> + Send + 'static,
@@ -119,6 +119,11 @@ impl Work {
     }
 
     pub async fn collect(&self, actor: &Actor, key: RepositoryKey, thoroughness: Thoroughness) -> Result<Collected> {
+        if thoroughness != Thoroughness::DryRun {
+            self.check_caught_up(key).await?;
+        } else if self.store.backup_packs(key).await?.is_some() {
+            return Ok(Collected::default());
+        }
         // The ledger comes first. Whatever is condemned after it voids this collection, and whatever was before is gone.
         let mut ledger = self.store.ledger(key, &self.settings).await?;
         let grace = if thoroughness == Thoroughness::Erase { Duration::ZERO } else { self.settings.pack_grace };

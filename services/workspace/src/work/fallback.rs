@@ -16,6 +16,7 @@ use crate::flights::Job;
 use crate::hold::{Hold, Owed, Step};
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::Capture;
+use crate::store::packs::RepositoryKey;
 
 /// Whether a fallback may call the sandbox's provider.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,6 +141,9 @@ impl Work {
         else {
             return Ok(None);
         };
+        if !self.still_has(RepositoryKey::of(hold), checkpoint).await? {
+            return Ok(None);
+        }
         Ok(self.attach(hold, base, checkpoint, job).await?.map(Attached::of_checkpoint))
     }
 }

@@ -3,6 +3,7 @@
 //! Each step reads the hold, does its outside work with no transaction open, and commits what it learned. So any step
 //! can be repeated after a crash, here or on another replica.
 
+mod catch_up;
 mod collect;
 mod fallback;
 mod fill;

@@ -251,6 +251,32 @@ pub(super) fn follow_task(state: &mut TaskState, moment: &mut Moment) {
     state.effects = effects;
 }
 
+/// After a restore from a backup, an effect that was under way may have been sent. Says whether this one was.
+pub fn fence(state: &mut TaskState, moment: &mut Moment, key: &str) -> bool {
+    let Ok(effect) = state.effect_mut(key) else { return false };
+    match effect.state.standing() {
+        Standing::Sending => {}
+        // A person decides on an attempt, so one stands in for those that the backup lacks.
+        Standing::Pending => {
+            effect.latest = Some(Attempt {
+                number: effect.attempts() + 1,
+                phase: effect.phase().cloned(),
+                sender_id: "fence".into(),
+                sender: "belay fence".into(),
+                run: None,
+                began_at: moment.now,
+                end: None,
+                decided: None,
+            });
+            effect.used += 1;
+        }
+        Standing::Delivered | Standing::Failed | Standing::Unknown | Standing::Cancelled => return false,
+    }
+    let what = if effect.is_staged() { "this phase and later ones" } else { "it" };
+    effect.lose(moment, &format!("the database was restored from a backup, and {what} may have been sent since"));
+    true
+}
+
 pub(super) fn lease_ends(state: &TaskState) -> impl Iterator<Item = Time> {
     state.effects.iter().filter(|it| it.state.standing() == Standing::Sending).filter_map(|it| it.state.due())
 }
