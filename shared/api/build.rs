@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 const ROOT: &str = "../../proto";
-const SERVICES: [&str; 13] = [
+const SERVICES: &[&str] = &[
     "belay/common/v1/errors.proto",
     "belay/authority/v1/authority.proto",
     "belay/authority/v1/principals.proto",
     "belay/authority/v1/tokens.proto",
     "belay/provider/v1/reference.proto",
+    "belay/provider/v1/saver.proto",
     "belay/recovery/v1/diagnosis.proto",
     "belay/recovery/v1/effects.proto",
     "belay/recovery/v1/events.proto",

@@ -55,6 +55,9 @@ pub enum Command {
     Attachments(AttachmentArguments),
     #[command(flatten)]
     Access(access::Command),
+    /// Inside a pod: register and fill the sandbox, run its agent, or send its files
+    #[command(subcommand)]
+    Sandbox(crate::sandbox::Command),
     /// Stage real failures in a scratch home, and check how Belay recovers from them
     Demo,
     /// Check PostgreSQL, containment and the store on this machine
@@ -305,7 +308,7 @@ fn timeout(text: &str) -> Result<Duration, String> {
     Some(delay(text)?).filter(|limit| !limit.is_zero()).ok_or_else(|| "leave it out for no limit".into())
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
+pub fn interval(text: &str) -> Result<Duration, String> {
     Some(delay(text)?).filter(|pause| !pause.is_zero()).ok_or_else(|| "leave it out for no checkpoints".into())
 }
 

@@ -55,6 +55,21 @@ impl SandboxProviderService for Provider {
         self.sandboxes.destroy(&self.admit(request)?.sandbox).await?;
         Ok(Response::new(DestroyResponse {}))
     }
+
+    async fn prove_absence(&self, request: Request<ProveAbsenceRequest>) -> Reply<ProveAbsenceResponse> {
+        let question = self.admit(request)?;
+        let key = self.absence_key.as_ref().ok_or_else(|| Status::unimplemented("it has no absence_key_file"))?;
+        match self.sandboxes.find(&question.sandbox).map(|sandbox| sandbox.probe()) {
+            Ok(Liveness::Stopped | Liveness::Destroyed) => {}
+            // Its containers end with it, so one that it has no record of is not running.
+            Err(status) if status.code() == tonic::Code::NotFound => {}
+            Ok(Liveness::Alive | Liveness::Unspecified) => {
+                return Err(Status::failed_precondition("it may be running"));
+            }
+            Err(status) => return Err(status),
+        }
+        Ok(Response::new(ProveAbsenceResponse { token: key.sign(question)? }))
+    }
 }
 
 #[tonic::async_trait]

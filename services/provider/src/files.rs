@@ -95,6 +95,11 @@ impl Staged {
         Ok(Store::local(&self.0).map_err(cannot("make a scratch store"))?.repository("files", Handle::current()))
     }
 
+    /// Moves it to a path that is free. Unlike an exchange, any filesystem can do that.
+    pub fn rename(self, files: &Path) -> io::Result<()> {
+        fs::rename(&self.0, files)
+    }
+
     /// Takes the place of another directory in one step, and deletes that.
     pub fn replace(self, files: &Path) -> io::Result<()> {
         renameat_with(CWD, &self.0, CWD, files, RenameFlags::EXCHANGE)?;

@@ -33,7 +33,8 @@ fn main() -> ExitCode {
 
 /// Serves a provider from `home` for as long as `test` runs.
 fn serving<T>(home: &TempDir, test: impl AsyncFnOnce(Provider) -> T) -> T {
-    let settings = Settings { data_dir: home.path().join("data"), token_file: home.path().join("token") };
+    let settings =
+        Settings { data_dir: home.path().join("data"), token_file: home.path().join("token"), absence_key_file: None };
     std::fs::write(&settings.token_file, TOKEN).unwrap();
     Runtime::new().unwrap().block_on(async {
         let mut server = Server::default();

@@ -45,6 +45,8 @@ CREATE TABLE holds (
     excludes     text[] NOT NULL DEFAULT '{}',
     fault        text CHECK (fault IN ('base_ref', 'other_branch')),
     evidence     integer NOT NULL DEFAULT 0,
+    -- Counts the saves that have begun. Only the last may read the sandbox through its provider.
+    save         integer NOT NULL DEFAULT 0,
     -- Why an abandoned hold's files are still owed, and the evidence when their last capture began.
     owed         text,
     owed_evidence integer,
@@ -76,6 +78,8 @@ CREATE TABLE sandboxes (
     -- A local incarnation has a keeper. An external one has a provider and its two ids. A restore has a snapshot.
     keeper      text,
     restores    text,
+    pod_name    text,
+    pod_uid     uuid,
     provider    text,
     sandbox_id  text,
     incarnation_id text,
@@ -93,12 +97,14 @@ CREATE TABLE sandboxes (
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
     CONSTRAINT a_cgroup_is_whole CHECK ((cgroup_path IS NULL) = (cgroup_id IS NULL)),
-    CONSTRAINT one_kind_of_incarnation CHECK (num_nonnulls(keeper, provider, restores) = 1),
+    CONSTRAINT one_kind_of_incarnation CHECK (num_nonnulls(keeper, provider, restores, pod_uid) = 1),
+    CONSTRAINT a_pod_is_whole CHECK ((pod_name IS NULL) = (pod_uid IS NULL)),
     CONSTRAINT an_external_one_is_whole CHECK (num_nulls(provider, sandbox_id, incarnation_id) IN (0, 3)),
     CONSTRAINT a_local_fill_has_a_root CHECK ((base IS NULL OR keeper IS NULL) = (root IS NULL))
 );
 -- Nothing else may take over a sandbox that is in use, or that owes or keeps files.
 CREATE UNIQUE INDEX one_hold_per_sandbox ON sandboxes (provider, sandbox_id) WHERE state IN ('in_use', 'kept', 'spent');
+CREATE UNIQUE INDEX sandboxes_by_pod ON sandboxes (pod_uid) WHERE pod_uid IS NOT NULL;
 CREATE INDEX sandboxes_to_tend ON sandboxes (state) WHERE state IN ('in_use', 'kept', 'spent');
 
 -- P2. A proof is never changed or withdrawn.
@@ -110,7 +116,8 @@ CREATE TABLE stop_proofs (
     incarnation text,
     proof      text NOT NULL CHECK (proof IN (
         'never_registered', 'pid_namespace_gone', 'cgroup_empty', 'machine_booted', 'provider_stopped',
-        'provider_destroyed', 'attested', 'no_processes')),
+        'provider_destroyed', 'attested', 'no_processes', 'signed_absence', 'pod_terminated', 'pod_never_scheduled',
+        'pod_status_unknown', 'node_out_of_service')),
     proven_at  timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES holds,
@@ -128,6 +135,14 @@ CREATE TABLE attestations (
     PRIMARY KEY (company_id, run_id, owner),
     FOREIGN KEY (company_id, run_id) REFERENCES holds
 );
+
+-- Names the one object store that has this database's snapshots. `marked` once that store has an object of this name.
+CREATE TABLE store (
+    id     uuid NOT NULL DEFAULT gen_random_uuid(),
+    marked boolean NOT NULL DEFAULT false,
+    single boolean PRIMARY KEY DEFAULT true CHECK (single)
+);
+INSERT INTO store DEFAULT VALUES;
 
 -- A row commits only after its data is durable.
 CREATE TABLE snapshots (

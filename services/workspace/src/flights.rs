@@ -4,6 +4,7 @@
 //! never leaves it half done.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ use crate::hold::HoldKey;
 #[derive(Default)]
 pub struct Job {
     pub progress: Progress,
+    /// Which of its hold's saves it is, if it is one.
+    pub save: AtomicU32,
     cancelled: CancellationToken,
 }
 

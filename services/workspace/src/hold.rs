@@ -45,6 +45,8 @@ pub struct Hold {
     pub proof: Option<Proof>,
     /// Counts what has been proven, about the sandbox and about copiers.
     pub evidence: u32,
+    /// Counts the saves that have begun, captures included. The last is the current one.
+    pub save: u32,
     pub owed: Option<Owed>,
     /// Whether it was abandoned with a copy-back that the next hold must tidy.
     pub untidy: bool,
@@ -157,6 +159,20 @@ impl Hold {
             self.move_sandbox(SandboxState::InUse, SandboxState::Kept);
         }
         self.close();
+    }
+
+    /// Makes the caller the current save, if anything is left to save.
+    pub fn begin_save(&mut self) {
+        self.close();
+        self.save += u32::from(self.outcome().is_none() || self.owed.is_some());
+    }
+
+    /// Reading a sandbox may resume it, so only the current save may, and only while its files are owed.
+    pub fn check_current(&self, save: u32) -> Result<(), Refusal> {
+        if save == self.save && (matches!(self.state, HoldState::Closing { .. }) || self.owed.is_some()) {
+            return Ok(());
+        }
+        Err(Reason::Unavailable.because("a later save of this hold has taken over"))
     }
 
     /// Takes a proof about the registered incarnation. The first one stays, and only a destruction adds to it.
@@ -312,6 +328,7 @@ mod tests {
             sandbox: None,
             proof: None,
             evidence: 0,
+            save: 0,
             owed: None,
             untidy: false,
             exported: None,
@@ -347,6 +364,20 @@ mod tests {
         assert_eq!(hold.settle(HoldOutcome::Unused), Ok(true));
         assert_eq!(hold.settle(HoldOutcome::Saved), Ok(false));
         assert_eq!(hold.outcome(), Some(HoldOutcome::Unused));
+    }
+
+    #[test]
+    fn only_the_last_save_to_begin_is_current_and_only_while_files_are_owed() {
+        let mut hold = closing();
+        hold.begin_save();
+        hold.begin_save();
+        assert_eq!((hold.check_current(1).is_ok(), hold.check_current(2).is_ok()), (false, true));
+
+        hold.abandon(Some(Owed { why: "unread".into(), evidence: None }), false).unwrap();
+        hold.begin_save();
+        assert_eq!((hold.check_current(2).is_ok(), hold.check_current(3).is_ok()), (false, true));
+        hold.abandon(None, false).unwrap();
+        assert!(hold.check_current(3).is_err());
     }
 
     #[test]

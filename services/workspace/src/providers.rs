@@ -18,12 +18,14 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::timeout;
 use tonic::{Response, Status};
 
-use crate::Settings;
 use crate::archive::Pieces;
+use crate::hold::Hold;
 use crate::sandbox::{External, Liveness};
+use crate::{Settings, absence};
 
 pub struct Providers {
     clients: BTreeMap<String, ProviderClient>,
+    absence_keys: BTreeMap<String, absence::Key>,
     timeout: Duration,
 }
 
@@ -38,7 +40,14 @@ impl Providers {
             };
             Ok((name.clone(), connect().with_context(|| format!("cannot use the provider {name:?}"))?))
         });
-        Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, timeout: settings.provider_timeout })
+        let keys = settings.providers.iter().filter_map(|(name, provider)| {
+            Some(absence::Key::read(provider.absence_key_file.as_ref()?).map(|key| (name.clone(), key)))
+        });
+        Ok(Self {
+            clients: clients.collect::<anyhow::Result<_>>()?,
+            absence_keys: keys.collect::<anyhow::Result<_>>()?,
+            timeout: settings.provider_timeout,
+        })
     }
 
     fn client(&self, external: &External) -> Result<ProviderClient, Refusal> {
@@ -63,16 +72,35 @@ impl Providers {
         failed(external, format!("did not answer for {:?}", self.timeout))
     }
 
-    pub async fn probe(&self, external: &External) -> Liveness {
+    /// `hold` is what a signed absence would be about.
+    pub async fn probe(&self, external: &External, hold: Option<&Hold>) -> Liveness {
         let request = ProbeRequest { sandbox: Some(external.sandbox.clone()) };
         let reply = async { self.answer(external, self.client(external)?.probe(request)).await };
-        liveness(external, reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox)))
+        let answer = reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox));
+        self.or_absent(external, hold, liveness(external, answer)).await
     }
 
-    pub async fn stop(&self, external: &External) -> Liveness {
+    pub async fn stop(&self, external: &External, hold: &Hold) -> Liveness {
         let request = StopRequest { sandbox: Some(external.sandbox.clone()) };
         let reply = async { self.answer(external, self.client(external)?.stop(request)).await };
-        liveness(external, reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox)))
+        let answer = reply.await.map(Response::into_inner).map(|reply| (reply.liveness(), reply.sandbox));
+        self.or_absent(external, Some(hold), liveness(external, answer)).await
+    }
+
+    /// A provider that cannot say how a sandbox is may still be able to sign that it is not running.
+    async fn or_absent(&self, external: &External, hold: Option<&Hold>, seen: Liveness) -> Liveness {
+        let (Liveness::Unknown(why @ Refusal { retry_after: None, .. }), Some(hold), Some(key)) =
+            (&seen, hold, self.absence_keys.get(&external.provider))
+        else {
+            return seen;
+        };
+        let question = absence::question(hold, &external.sandbox);
+        let reply = async { self.answer(external, self.client(external)?.prove_absence(question.clone())).await };
+        match reply.await.map(|reply| key.verify(&question, &reply.into_inner().token)) {
+            Ok(Ok(())) => Liveness::Stopped(Proof::SignedAbsence),
+            Ok(Err(defect)) => Liveness::Unknown(failed(external, format!("signed an absence that {defect}"))),
+            Err(refusal) => Liveness::Unknown(why.clone().retry_after(refusal.retry_after)),
+        }
     }
 
     pub async fn destroy(&self, external: &External) -> Result<(), Refusal> {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use belay_api::provider::SandboxRef;
+use belay_kubernetes::PodRef;
 use belay_service::{Proof, RunId};
 use belay_snapshot::SnapshotId;
 
@@ -20,6 +21,7 @@ pub struct Sandbox {
 pub enum Incarnation {
     Local(belay_contain::Incarnation),
     External(External),
+    Pod(PodRef),
     /// No processes, and files that are this snapshot. Saving it restores that.
     Snapshot(SnapshotId),
 }
@@ -75,6 +77,7 @@ impl fmt::Display for Incarnation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(local) => local.keeper.fmt(f),
+            Self::Pod(pod) => write!(f, "pod/{}/{}", pod.name, pod.uid),
             Self::Snapshot(snapshot) => snapshot.fmt(f),
             Self::External(External { provider, sandbox }) => {
                 write!(f, "{provider}/{}/{}", sandbox.sandbox_id, sandbox.incarnation_id)

@@ -25,7 +25,10 @@ pub(crate) struct Connector {
 impl Connector {
     pub fn new(uri: &Uri, tls: &Tls) -> Result<Self, Error> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let name = ServerName::try_from(host.to_owned()).map_err(|_| Error::Address(uri.to_string()))?;
+        let name = match &tls.server_name {
+            Some(name) => ServerName::try_from(name.clone()).map_err(|_| Error::ServerName(name.clone()))?,
+            None => ServerName::try_from(host.to_owned()).map_err(|_| Error::Address(uri.to_string()))?,
+        };
         Ok(Self { uri: uri.clone(), name, tls: Arc::new(tls.client()?) })
     }
 

@@ -30,6 +30,8 @@ pub struct Tls {
     /// This side's certificate chain and private key. A server needs both; a client, only for mutual TLS.
     pub certificate_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    /// The name that a server's certificate must have, if that is not its address's host.
+    pub server_name: Option<String>,
     /// Whether a server refuses callers that have no certificate.
     #[serde(default)]
     pub mutual: bool,

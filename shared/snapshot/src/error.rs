@@ -80,6 +80,13 @@ impl Error {
         }
     }
 
+    /// Whether the store answered that it, or the right to use it, does not exist.
+    pub fn is_misdirected(&self) -> bool {
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+        matches!(self, Self::Store { cause, .. }
+            if matches!(**cause, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. }))
+    }
+
     /// Whether an object was not in the store.
     pub(crate) fn is_gone(&self) -> bool {
         matches!(self, Self::Store { cause, .. } if matches!(**cause, object_store::Error::NotFound { .. }))

@@ -37,7 +37,7 @@ impl Office {
             ca_file: certificate.clone(),
             certificate_file: Some(certificate),
             key_file: Some(key),
-            mutual: false,
+            ..Default::default()
         };
         Self { desk: Desk::at(Deployment::with(&settings, Some(tls)).await), machine }
     }

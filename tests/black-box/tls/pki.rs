@@ -98,7 +98,7 @@ impl Mount {
 
     pub fn tls(&self) -> Tls {
         let (certificate_file, key_file) = (Some(self.path("certificate.pem")), Some(self.path("key.pem")));
-        Tls { ca_file: self.path("ca.pem"), certificate_file, key_file, mutual: true }
+        Tls { ca_file: self.path("ca.pem"), certificate_file, key_file, server_name: None, mutual: true }
     }
 
     /// A service's settings for mutual TLS.

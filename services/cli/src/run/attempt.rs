@@ -148,10 +148,10 @@ impl Platform {
 }
 
 /// How a run ends when its sandbox cannot be made ready.
-fn ending_of(error: &anyhow::Error) -> Ending {
+pub fn ending_of(error: &anyhow::Error) -> Ending {
     match reason(error) {
         Some(Reason::WorkspaceInvalid | Reason::SourceRefused) => Ending::WorkspaceValidation,
-        Some(Reason::Unavailable | Reason::HoldClosed | Reason::Internal) => Ending::Transient,
+        Some(Reason::Unavailable | Reason::HoldClosed | Reason::Internal | Reason::ProviderFailed) => Ending::Transient,
         _ => Ending::Configuration,
     }
 }

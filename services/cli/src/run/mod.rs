@@ -19,7 +19,8 @@ use std::path::PathBuf;
 use belay_api::recovery::{Cause, Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
-pub use self::report::report;
+pub use self::attempt::ending_of;
+pub use self::report::{path_with_belay, report, reported};
 use self::signals::Signals;
 use crate::Exit;
 use crate::args::RunArguments;

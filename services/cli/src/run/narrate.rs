@@ -49,6 +49,11 @@ pub fn proof(proof: Proof) -> &'static str {
         Proof::ProviderStopped => "proof: its provider stopped it",
         Proof::ProviderDestroyed => "proof: its provider destroyed it",
         Proof::NoProcesses => "proof: it had no processes",
+        Proof::SignedAbsence => "proof: its provider signed that it is gone",
+        Proof::PodTerminated => "proof: every container of its pod has ended",
+        Proof::PodNeverScheduled => "proof: its pod never had a node",
+        Proof::PodStatusUnknown => "weaker proof: its pod has ended, and its kubelet lost a container",
+        Proof::NodeOutOfService => "weaker proof: its node is out of service",
         Proof::Attested => "proof: an administrator attested it",
     }
 }

@@ -48,7 +48,7 @@ pub fn report(ReportCommand::RateLimit { after, json }: ReportCommand) -> anyhow
 }
 
 /// The ending that was reported from inside a run, if one was.
-pub(super) fn reported(scratch: &Path) -> Option<RunFailure> {
+pub fn reported(scratch: &Path) -> Option<RunFailure> {
     let path = scratch.join(FILE);
     path.symlink_metadata().ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
     let limit: RateLimit = serde_json::from_slice(&std::fs::read(path).ok()?).unwrap_or_default();
@@ -62,7 +62,7 @@ pub(super) fn reported(scratch: &Path) -> Option<RunFailure> {
 }
 
 /// A PATH that ends with a way to this binary, unless the present one has a `belay`.
-pub(super) fn path_with_belay(scratch: &Path) -> Option<OsString> {
+pub fn path_with_belay(scratch: &Path) -> Option<OsString> {
     let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     if std::env::split_paths(&path).any(|directory| directory.is_absolute() && directory.join("belay").is_file()) {
         return None;

@@ -28,6 +28,7 @@ struct Pass {
     ca_file: Option<OsString>,
     certificate_file: Option<OsString>,
     key_file: Option<OsString>,
+    server_name: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +65,7 @@ impl Session {
             ca_file: whole(tls.as_ref().map(|tls| &tls.ca_file))?,
             certificate_file: whole(tls.as_ref().and_then(|tls| tls.certificate_file.as_ref()))?,
             key_file: whole(tls.as_ref().and_then(|tls| tls.key_file.as_ref()))?,
+            server_name: tls.and_then(|tls| tls.server_name),
         };
         let write = || {
             let mut file = tempfile::Builder::new().prefix(FILE).rand_bytes(0).tempfile_in(scratch)?;
@@ -73,7 +75,8 @@ impl Session {
         write().with_context(|| format!("cannot write {:?}", scratch.join(FILE)))
     }
 
-    fn of_run(address: &Address, tls: Option<&Tls>, token: Token) -> Result<Self, Usage> {
+    /// With one token, for one address.
+    pub fn of_run(address: &Address, tls: Option<&Tls>, token: Token) -> Result<Self, Usage> {
         let connection = Connection::new(address, tls).map_err(|error| Usage(error.to_string()))?;
         Ok(Self {
             local: None,
@@ -111,6 +114,7 @@ impl Inside {
             ca_file: ca_file.into(),
             certificate_file: pass.certificate_file.map(Into::into),
             key_file: pass.key_file.map(Into::into),
+            server_name: pass.server_name,
             mutual: false,
         });
         let session = Session::of_run(&address, tls.as_ref(), Token::new(&pass.token)?)?;

@@ -29,7 +29,8 @@ pub fn tls() -> Result<Option<Tls>, Usage> {
         (_, None, Some(_)) => Err(Usage("BELAY_KEY_FILE is set, so set BELAY_CERTIFICATE_FILE too".into())),
         (None, Some(_), Some(_)) => Err(Usage("BELAY_CERTIFICATE_FILE is set, so set BELAY_CA_FILE too".into())),
         (Some(ca_file), certificate_file, key_file) => {
-            Ok(Some(Tls { ca_file, certificate_file, key_file, mutual: false }))
+            let server_name = variable("BELAY_SERVER_NAME").map(|name| name.to_string_lossy().into_owned());
+            Ok(Some(Tls { ca_file, certificate_file, key_file, server_name, mutual: false }))
         }
     }
 }

@@ -13,7 +13,7 @@ use belay_service::input;
 use belay_snapshot::{Progress, SnapshotId};
 
 use crate::hold::{Hold, HoldKey};
-use crate::sandbox::{External, Incarnation};
+use crate::sandbox::{External, Filled, Incarnation};
 use crate::store::HoldRef;
 use crate::store::attachments::{Attachment, Exception};
 use crate::store::workspaces::Workspace;
@@ -93,6 +93,14 @@ pub fn omissions(omissions: impl IntoIterator<Item = (PathBuf, String)>) -> Vec<
         .collect()
 }
 
+pub fn filled((filled, left_out): (Filled, Vec<(PathBuf, String)>)) -> wire::FillSandboxResponse {
+    wire::FillSandboxResponse {
+        snapshot_id: filled.contents().to_string(),
+        omissions: omissions(left_out),
+        checkpoint_run_id: text(filled.resumed.map(|(run, _)| run)),
+    }
+}
+
 pub fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
@@ -130,7 +138,7 @@ pub fn parse_hold_ref(hold: Option<wire::HoldRef>) -> Result<HoldRef, Refusal> {
     })
 }
 
-pub fn parse_incarnation(incarnation: Option<provider::Incarnation>) -> Result<Incarnation, Refusal> {
+pub fn parse_incarnation(key: HoldKey, incarnation: Option<provider::Incarnation>) -> Result<Incarnation, Refusal> {
     match incarnation.and_then(|incarnation| incarnation.provider) {
         Some(Provider::Local(provider::LocalIncarnation { keeper: Some(keeper), cgroup })) => {
             let provider::Process { machine, boot_id, pid_namespace, pid, start_time } = keeper;
@@ -143,7 +151,18 @@ pub fn parse_incarnation(incarnation: Option<provider::Incarnation>) -> Result<I
             input::id("sandbox_id", &sandbox.sandbox_id).and(input::id("incarnation_id", &sandbox.incarnation_id))?;
             Ok(Incarnation::External(External { provider: input::id("provider", &provider)?, sandbox }))
         }
+        Some(Provider::Pod(provider::PodIncarnation { name, uid })) => {
+            // The name becomes part of a URL.
+            let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
+            if !name.bytes().all(is_plain) || !name.starts_with(char::is_alphanumeric) {
+                return Err(input::invalid("pod.name", "be a pod's name"));
+            }
+            let (name, uid) = (input::id("pod.name", &name)?, input::uuid("pod.uid", &uid)?);
+            Ok(Incarnation::Pod(belay_kubernetes::PodRef { run: key.run.0, name, uid }))
+        }
         Some(Provider::SnapshotId(id)) => parse_snapshot_id("incarnation.snapshot_id", &id).map(Incarnation::Snapshot),
-        _ => Err(input::invalid("incarnation", "name a local keeper, a provider and its sandbox, or a snapshot")),
+        _ => {
+            Err(input::invalid("incarnation", "name a local keeper, a provider and its sandbox, a pod, or a snapshot"))
+        }
     }
 }

@@ -14,11 +14,13 @@ use tonic::Streaming;
 
 use super::access::hold_key;
 use super::{Api, wire};
+use crate::sandbox::Incarnation;
 use crate::store::workspaces::{Choices, Kind};
 
 handlers! {
     impl WorkspaceService for Api {
         type ExportSnapshotStream = ExportSnapshotResponse;
+        type PullSandboxStream = PullSandboxResponse;
 
         fn create_workspace(CreateWorkspaceRequest) -> CreateWorkspaceResponse;
         fn import_workspace(Streaming<ImportWorkspaceRequest>) -> ImportWorkspaceResponse;
@@ -26,6 +28,7 @@ handlers! {
         fn set_workspace_privacy(SetWorkspacePrivacyRequest) -> SetWorkspacePrivacyResponse;
         fn register_sandbox(RegisterSandboxRequest) -> RegisterSandboxResponse;
         fn fill_sandbox(FillSandboxRequest) -> FillSandboxResponse;
+        fn pull_sandbox(Streaming<PullSandboxRequest>) -> Replies<PullSandboxResponse>;
         fn checkpoint_sandbox(CheckpointSandboxRequest) -> CheckpointSandboxResponse;
         fn upload_checkpoint(Streaming<UploadCheckpointRequest>) -> UploadCheckpointResponse;
         fn export_snapshot(ExportSnapshotRequest) -> Replies<ExportSnapshotResponse>;
@@ -88,18 +91,25 @@ impl Api {
         let permit = self.permit_hold::<op::PrepareSandbox>(&caller, key).await?;
         let (work, actor) = (self.work.open(&permit), permit.actor());
         let receipt = Receipt::new(&actor, &request.request_id, &request)?;
-        let incarnation = wire::parse_incarnation(request.incarnation)?;
+        let incarnation = wire::parse_incarnation(key, request.incarnation)?;
         let verified = work.verify(key, &incarnation).await;
 
         let mut locked = work.store.lock(key).await?;
+        let hold = locked.hold.clone();
         let reply = match receipt.replay(&mut locked.transaction).await? {
-            Some(first) => first,
+            Some(first) => {
+                drop(locked);
+                first
+            }
             None => {
                 locked.hold.register(&incarnation)?;
                 verified?;
-                let reply = RegisterSandboxResponse {
-                    root: wire::bytes(&work.files.sandbox_root(key.run)),
-                    scratch: wire::bytes(&work.files.scratch(key.run)),
+                let reply = match incarnation {
+                    Incarnation::Local(_) => RegisterSandboxResponse {
+                        root: wire::bytes(&work.files.sandbox_root(key.run)),
+                        scratch: wire::bytes(&work.files.scratch(key.run)),
+                    },
+                    _ => RegisterSandboxResponse::default(),
                 };
                 receipt.record(&mut locked.transaction, &reply).await?;
                 locked.commit(&actor).await?;
@@ -107,7 +117,8 @@ impl Api {
             }
         };
         // A repeat watches too: the first call may have been dropped just after its commit.
-        work.watch(key, incarnation);
+        work.watch(hold, incarnation.clone());
+        work.keep(key, &incarnation).await?;
         Ok(reply)
     }
 
@@ -119,12 +130,7 @@ impl Api {
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
         }
-        let (filled, omissions) = work.fill(actor, key).await?;
-        let reply = FillSandboxResponse {
-            snapshot_id: filled.contents().to_string(),
-            omissions: wire::omissions(omissions),
-            checkpoint_run_id: filled.resumed.map(|(run, _)| run.to_string()).unwrap_or_default(),
-        };
+        let reply = wire::filled(work.fill(actor, key, None).await?);
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
     }
 

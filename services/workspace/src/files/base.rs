@@ -63,7 +63,7 @@ impl Gifts<'_> {
 }
 
 impl Files {
-    /// Call after [`Files::prepare`].
+    /// For a directory, call after [`Files::prepare`].
     #[tracing::instrument(skip_all)]
     pub fn read_base(
         &self,
@@ -100,7 +100,7 @@ impl Files {
         let (caches, plain) = (self.git_caches(hold.workspace), self.options(None, progress));
         let objects = match incarnation {
             Incarnation::Local(_) => Some(Objects::Borrowed),
-            Incarnation::External(_) => Some(Objects::Included),
+            Incarnation::External(_) | Incarnation::Pod(_) => Some(Objects::Included),
             Incarnation::Snapshot(_) => None,
         };
         let gifts = Gifts {

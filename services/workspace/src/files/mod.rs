@@ -1,7 +1,7 @@
 //! The service's disks: where each thing lies under `data_dir`, and the blocking work on them.
 //!
 //! ```text
-//! objects/COMPANY/WORKSPACE/   the workspace's repository
+//! objects/COMPANY/WORKSPACE/   the workspace's repository, unless the store is a bucket
 //! directories/WORKSPACE        the stat cache of a directory workspace
 //! git/WORKSPACE/               its copies of the host's git objects
 //! sandboxes/RUN/files/         a local sandbox
@@ -44,7 +44,7 @@ use crate::Settings;
 pub struct Files {
     data_dir: PathBuf,
     roots: Vec<PathBuf>,
-    objects: Store,
+    pub objects: Store,
     limits: Limits,
     runtime: Handle,
     /// This process, which is the copier of every copy-back that it does.
@@ -66,7 +66,10 @@ impl Files {
         let data_dir = real(&settings.data_dir)?;
         Ok(Self {
             roots: settings.directory_roots.iter().map(|root| real(root)).collect::<anyhow::Result<_>>()?,
-            objects: Store::local(&data_dir.join("objects"))?,
+            objects: match &settings.s3 {
+                Some(bucket) => Store::s3(bucket).context("cannot use workspace.s3")?,
+                None => Store::local(&data_dir.join("objects"))?,
+            },
             limits: settings.limits(),
             runtime: Handle::current(),
             process: Process::current().context("cannot identify this process")?,

@@ -67,7 +67,7 @@ impl Store {
         Ok(Taken::Epoch(epoch.cast_unsigned()))
     }
 
-    /// Closes a hold. One that was never taken gets a tombstone, which refuses a late `TakeHold`.
+    /// Closes a hold, and begins a save of it. One that was never taken gets a tombstone, which refuses a late `TakeHold`.
     pub async fn close(&self, actor: &Actor, reference: &HoldRef) -> Result<Hold> {
         let HoldRef { key, workspace, task } = reference;
         let mut transaction = self.0.begin().await?;
@@ -83,7 +83,7 @@ impl Store {
             }
         }
         let mut locked = Locked::load(transaction, *key).await?;
-        locked.hold.close();
+        locked.hold.begin_save();
         locked.commit(actor).await
     }
 
@@ -98,6 +98,11 @@ impl Store {
     ) -> Result<()> {
         let mut locked = self.lock(key).await?;
         let sandbox = locked.hold.fillable()?;
+        if sandbox.filled.as_ref().is_some_and(|first| first.contents() != filled.contents()) {
+            return Err(belay_api::Reason::SandboxMismatch
+                .because("another call filled it first: finish the run")
+                .into());
+        }
         // If this sandbox is lost too, the checkpoint that it resumed from is still the latest.
         (sandbox.filled, sandbox.checkpoint) = (Some(filled.clone()), filled.resumed.map(|(_, checkpoint)| checkpoint));
         let Locked { transaction, hold, .. } = &mut locked;
@@ -172,6 +177,12 @@ impl Store {
         .execute(&mut *locked.transaction)
         .await?;
         locked.commit(actor).await
+    }
+
+    /// The hold that registered this pod.
+    pub async fn hold_of_pod(&self, uid: uuid::Uuid) -> Result<Option<HoldKey>> {
+        let select = sqlx::query_as("SELECT company_id, run_id FROM sandboxes WHERE pod_uid = $1");
+        Ok(select.bind(uid).fetch_optional(&self.0).await?)
     }
 
     pub async fn is_attested(&self, key: HoldKey, owner: &str) -> Result<bool> {

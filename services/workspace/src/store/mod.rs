@@ -8,6 +8,7 @@ mod facts;
 pub mod feed;
 mod fence;
 mod holds;
+mod mark;
 pub mod packs;
 pub mod retention;
 mod rows;
@@ -51,6 +52,9 @@ impl Locked {
         let (before, hold) = (&self.before, &self.hold);
         if hold != before {
             rows::write(&mut self.transaction, before, hold).await?;
+        }
+        // Recovery audits each attempt.
+        if *hold != (Hold { save: hold.save, ..before.clone() }) {
             audit(&mut self.transaction, actor, hold.workspace, Some(hold.key.run), change_name(before, hold)).await?;
         }
         let news = |hold: &Hold| (hold.proof, hold.evidence, hold.outcome(), hold.owed.is_some());

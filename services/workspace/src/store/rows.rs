@@ -4,6 +4,7 @@ use belay_api::Refusal;
 use belay_api::provider::SandboxRef;
 use belay_api::workspace::Changes;
 use belay_contain::Cgroup;
+use belay_kubernetes::PodRef;
 use belay_service::{HoldOutcome, Proof, Result, RunId, WorkspaceId, WorktreeFault};
 use sqlx::PgConnection;
 use uuid::Uuid;
@@ -38,12 +39,15 @@ struct Row {
     omitted: i64,
     path: Option<Vec<u8>>,
     evidence: i32,
+    save: i32,
     owed: Option<String>,
     owed_evidence: Option<i32>,
     untidy: bool,
     excludes: Vec<String>,
     fault: Option<WorktreeFault>,
     restores: Option<String>,
+    pod_name: Option<String>,
+    pod_uid: Option<Uuid>,
     keeper: Option<String>,
     provider: Option<String>,
     sandbox_id: Option<String>,
@@ -82,8 +86,10 @@ impl Row {
             .map(|(sandbox_id, incarnation_id)| SandboxRef { sandbox_id, incarnation_id });
         let external =
             self.provider.zip(ids).map(|(provider, sandbox)| Incarnation::External(External { provider, sandbox }));
+        let pod =
+            self.pod_name.zip(self.pod_uid).map(|(name, uid)| Incarnation::Pod(PodRef { run: key.run.0, name, uid }));
         let sandbox =
-            local.or(external).or(snapshot(&self.restores)?.map(Incarnation::Snapshot)).zip(self.sandbox_state);
+            local.or(external).or(pod).or(snapshot(&self.restores)?.map(Incarnation::Snapshot)).zip(self.sandbox_state);
         Ok(Hold {
             key,
             task: self.task_id,
@@ -93,6 +99,7 @@ impl Row {
             state,
             sandbox: sandbox.map(|(incarnation, state)| Sandbox { incarnation, filled, state, checkpoint }),
             evidence: self.evidence.cast_unsigned(),
+            save: self.save.cast_unsigned(),
             owed: self.owed.map(|why| Owed { why, evidence: self.owed_evidence.map(i32::cast_unsigned) }),
             untidy: self.untidy,
             excludes: self.excludes,
@@ -115,6 +122,7 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
     let row: Option<Row> = sqlx::query_as(
         "SELECT h.*, w.directory AS path, p.proof,
                 s.keeper, s.cgroup_path, s.cgroup_id, s.base, s.root, s.directory, s.state AS sandbox_state,
+                s.pod_name, s.pod_uid,
                 s.restores, s.provider, s.sandbox_id, s.incarnation_id, s.checkpoint, s.resumed_run_id, s.resumed_checkpoint,
                 ARRAY(SELECT id FROM attachments WHERE company_id = $1 AND run_id = $2 ORDER BY position) AS attachments
          FROM holds h
@@ -132,7 +140,7 @@ pub async fn read(connection: &mut PgConnection, key: HoldKey) -> Result<Hold> {
 
 pub async fn write(transaction: &mut PgConnection, before: &Hold, hold: &Hold) -> Result<()> {
     fn row(hold: &Hold) -> impl PartialEq {
-        (&hold.state, hold.exported, hold.changes, hold.evidence, &hold.owed, hold.untidy, hold.fault)
+        (&hold.state, hold.exported, hold.changes, hold.evidence, &hold.owed, hold.untidy, hold.fault, hold.save)
     }
     if row(hold) != row(before) {
         write_hold(transaction, hold).await?;
@@ -164,7 +172,7 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     sqlx::query(
         "UPDATE holds SET state = $3, outcome = $4, exported = $5, copier = $6,
            added = $7, modified = $8, deleted = $9, conflicts = $10, omitted = $11,
-           evidence = $12, owed = $13, owed_evidence = $14, untidy = $15, fault = $16,
+           evidence = $12, owed = $13, owed_evidence = $14, untidy = $15, fault = $16, save = $17,
            settled_at = coalesce(settled_at, CASE WHEN $4 IS NOT NULL THEN clock() END)
          WHERE company_id = $1 AND run_id = $2",
     )
@@ -184,23 +192,25 @@ async fn write_hold(transaction: &mut PgConnection, hold: &Hold) -> Result<()> {
     .bind(hold.owed.as_ref().and_then(|owed| owed.evidence).map(u32::cast_signed))
     .bind(hold.untidy)
     .bind(hold.fault)
+    .bind(hold.save.cast_signed())
     .execute(transaction)
     .await?;
     Ok(())
 }
 
 async fn write_sandbox(transaction: &mut PgConnection, key: HoldKey, sandbox: &Sandbox) -> Result<()> {
-    let (local, external, restores) = match &sandbox.incarnation {
-        Incarnation::Local(local) => (Some(local), None, None),
-        Incarnation::External(external) => (None, Some(external), None),
-        Incarnation::Snapshot(snapshot) => (None, None, Some(snapshot.to_string())),
+    let (local, external, pod, restores) = match &sandbox.incarnation {
+        Incarnation::Local(local) => (Some(local), None, None, None),
+        Incarnation::External(external) => (None, Some(external), None, None),
+        Incarnation::Pod(pod) => (None, None, Some(pod), None),
+        Incarnation::Snapshot(snapshot) => (None, None, None, Some(snapshot.to_string())),
     };
     let (cgroup, filled) = (local.and_then(|local| local.cgroup.as_ref()), sandbox.filled.as_ref());
     let resumed = filled.and_then(|filled| filled.resumed);
     let written = sqlx::query(
         "INSERT INTO sandboxes (company_id, run_id, keeper, cgroup_path, cgroup_id, base, root, directory, state,
-           provider, sandbox_id, incarnation_id, checkpoint, resumed_run_id, resumed_checkpoint, restores)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+           provider, sandbox_id, incarnation_id, checkpoint, resumed_run_id, resumed_checkpoint, restores, pod_name, pod_uid)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
          ON CONFLICT (company_id, run_id) DO UPDATE SET
            base = $6, root = $7, directory = $8, state = $9, checkpoint = $13, resumed_run_id = $14, resumed_checkpoint = $15",
     )
@@ -220,6 +230,8 @@ async fn write_sandbox(transaction: &mut PgConnection, key: HoldKey, sandbox: &S
     .bind(resumed.map(|(run, _)| run))
     .bind(resumed.map(|(_, checkpoint)| checkpoint.to_string()))
     .bind(restores)
+    .bind(pod.map(|pod| &pod.name))
+    .bind(pod.map(|pod| pod.uid))
     .execute(transaction)
     .await;
     match written {

@@ -79,7 +79,7 @@ impl Work {
 
     async fn stop_if_possible(&self, hold: Hold) -> Hold {
         match hold.sandbox.as_ref().filter(|_| hold.proof.is_none()) {
-            Some(sandbox) => self.stop(hold.key, &sandbox.incarnation).await.unwrap_or(hold),
+            Some(sandbox) => self.stop(&hold, &sandbox.incarnation).await.unwrap_or(hold),
             None => hold,
         }
     }

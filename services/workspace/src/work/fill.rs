@@ -1,13 +1,14 @@
 //! The work on an open hold: checking its sandbox, filling it, and taking checkpoints.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_api::{Reason, Refusal};
 use belay_git::Fault;
 use belay_service::guard::Actor;
 use belay_service::{Result, WorktreeFault};
 use belay_snapshot::{Saved, SnapshotId};
+use tokio::sync::oneshot;
 
 use super::Work;
 use crate::archive::Pieces;
@@ -17,6 +18,16 @@ use crate::hold::{Hold, HoldKey};
 use crate::sandbox::{Filled, Incarnation, Liveness};
 use crate::store::packs::RepositoryKey;
 use crate::store::workspaces::Workspace;
+
+/// A sandbox's files, on their way to a pod that asked for them.
+pub struct Delivery {
+    pub snapshot: SnapshotId,
+    pub pieces: Pieces,
+    /// Whether the pod says that they are durable.
+    pub written: oneshot::Sender<bool>,
+}
+
+pub type Puller = oneshot::Sender<Delivery>;
 
 impl Work {
     /// A sandbox that never existed would later look like one that has stopped.
@@ -29,7 +40,8 @@ impl Work {
             Incarnation::Local(local) => {
                 local.verify().map_err(|error| Reason::SandboxMismatch.because(error.to_string()))
             }
-            Incarnation::External(external) => match self.providers.probe(external).await {
+            Incarnation::Pod(pod) => self.pods()?.verify(pod).await,
+            Incarnation::External(external) => match self.providers.probe(external, None).await {
                 Liveness::Alive => Ok(()),
                 Liveness::Stopped(_) => {
                     Err(Reason::SandboxMismatch.because("that sandbox has stopped: register a new one"))
@@ -40,7 +52,12 @@ impl Work {
     }
 
     /// Fills the sandbox, or returns what it was filled with. Omissions are those of reading a directory.
-    pub async fn fill(&self, actor: Actor, key: HoldKey) -> Result<(Filled, Vec<(PathBuf, String)>)> {
+    pub async fn fill(
+        &self,
+        actor: Actor,
+        key: HoldKey,
+        puller: Option<Puller>,
+    ) -> Result<(Filled, Vec<(PathBuf, String)>)> {
         let work = self.clone();
         let flight = self.fills.join_or_start(key, (), |job| async move {
             let mut hold = work.store.hold(key).await?;
@@ -48,8 +65,16 @@ impl Work {
             if let Some(filled) = sandbox.filled {
                 return Ok((filled, Vec::new()));
             }
+            if matches!(sandbox.incarnation, Incarnation::Pod(_)) != puller.is_some() {
+                let right = "a pod is filled by PullSandbox, and any other sandbox by FillSandbox";
+                return Err(Reason::SandboxMismatch.because(right).into());
+            }
+            // A registration may have been cut short, and no agent starts in a pod that Belay could lose sight of.
+            work.keep(key, &sandbox.incarnation).await?;
+            let puller = Mutex::new(puller);
             let fill = || async {
-                let filled = work.fill_files(&actor, &hold, &sandbox.incarnation, &job).await;
+                let puller = puller.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let filled = work.fill_files(&actor, &hold, (&sandbox.incarnation, puller), &job).await;
                 let (base, other) = work.unless_closed(key, filled).await?;
                 work.store.mark_filled(&actor, key, &base.filled, base.new.as_ref(), other.as_ref()).await?;
                 Ok((base.filled, base.omissions))
@@ -72,9 +97,10 @@ impl Work {
         &self,
         actor: &Actor,
         hold: &Hold,
-        incarnation: &Incarnation,
+        (incarnation, puller): (&Incarnation, Option<Puller>),
         job: &Arc<Job>,
     ) -> Result<(Base, Option<Saved>)> {
+        self.check_store().await?;
         let HoldKey { company, run } = hold.key;
         for untidy in self.store.untidy_holds(hold).await? {
             let key = untidy.key;
@@ -90,7 +116,11 @@ impl Work {
         let (resumes, own, kind) =
             (workspace.start_from_checkpoint && !hold.is_restore(), hold.clone(), incarnation.clone());
         let read = move |files: &Files, progress: &_| {
-            files.prepare(run).and_then(|()| files.read_base(&own, &workspace, &kind, progress))
+            // Any replica may remove the others, and would leave this one's directory behind.
+            if matches!(kind, Incarnation::Local(_)) || workspace.directory.is_some() {
+                files.prepare(run)?;
+            }
+            files.read_base(&own, &workspace, &kind, progress)
         };
         let mut base = self.on_disk(job, read).await?;
         if resumes {
@@ -108,17 +138,32 @@ impl Work {
                     Some(self.on_disk(job, move |files, progress| files.fill(&hold, &source, progress)).await?);
             }
             Incarnation::External(external) => {
-                let pieces = self.files.write_pieces(move |files, out| {
-                    let repository = files.repository(company, hold.workspace);
-                    files.with_unsaved(&hold, &source, |scope| {
-                        repository.export_within(source.filled.contents(), scope, out).map_err(storage)
-                    })
-                });
-                job.unless_cancelled(self.providers.write_files(external, pieces)).await??;
+                job.unless_cancelled(self.providers.write_files(external, self.archive(hold, source))).await??;
+            }
+            Incarnation::Pod(_) => {
+                let (written, is_written) = oneshot::channel();
+                let delivery =
+                    Delivery { snapshot: source.filled.contents(), pieces: self.archive(hold, source), written };
+                // With nobody to take it, it is dropped and so never written.
+                drop(puller.map(|puller| puller.send(delivery)));
+                if job.unless_cancelled(is_written).await? != Ok(true) {
+                    return Err(Reason::Unavailable
+                        .because("the pod did not confirm its files: pull them again")
+                        .into());
+                }
             }
             Incarnation::Snapshot(_) => {}
         }
         Ok((base, other))
+    }
+
+    fn archive(&self, hold: Hold, base: Base) -> Pieces {
+        self.files.write_pieces(move |files, out| {
+            let repository = files.repository(hold.key.company, hold.workspace);
+            files.with_unsaved(&hold, &base, |scope| {
+                repository.export_within(base.filled.contents(), scope, out).map_err(storage)
+            })
+        })
     }
 
     async fn validate_worktree(&self, actor: &Actor, hold: &Hold, workspace: &Workspace) -> Result<()> {
@@ -155,7 +200,16 @@ impl Work {
     ) -> Result<SnapshotId> {
         let mut hold = self.store.hold(key).await?;
         let (sandbox, filled) = hold.checkpointable().map(|(sandbox, filled)| (sandbox.incarnation.clone(), filled))?;
-        let (pieces, reading) = (upload.or_else(|| self.external_files(&sandbox)), job.clone());
+        let reading = job.clone();
+        let pieces = match (upload, &sandbox) {
+            (None, Incarnation::External(external)) => Some(self.providers.read_files(external)),
+            (None, Incarnation::Pod(_)) => {
+                return Err(Reason::SandboxMismatch
+                    .because("a pod sends its own checkpoints: call UploadCheckpoint")
+                    .into());
+            }
+            (upload, _) => upload,
+        };
         let saved = match pieces {
             Some(pieces) => {
                 let import = self.upload(RepositoryKey::of(&hold), pieces, move |files, into, tar| {
@@ -168,12 +222,5 @@ impl Work {
         let saved = self.unless_closed(key, saved).await?;
         self.store.record_checkpoint(actor, key, &saved).await?;
         Ok(saved.id)
-    }
-
-    pub(super) fn external_files(&self, incarnation: &Incarnation) -> Option<Pieces> {
-        match incarnation {
-            Incarnation::Local(_) | Incarnation::Snapshot(_) => None,
-            Incarnation::External(external) => Some(self.providers.read_files(external)),
-        }
     }
 }

@@ -7,6 +7,8 @@ mod catch_up;
 mod collect;
 mod fallback;
 mod fill;
+mod mark;
+mod pods;
 mod proof;
 mod save;
 mod source;
@@ -21,14 +23,17 @@ use belay_client::Backoff;
 use belay_service::guard::Actor;
 use belay_service::{Goal, Result};
 use belay_snapshot::{Progress, SnapshotId};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub use self::collect::Thoroughness;
 pub use self::fallback::Provider;
+pub use self::fill::Delivery;
 use crate::Settings;
 use crate::files::Files;
 use crate::flights::{Flights, Job};
 use crate::hold::{Hold, HoldKey, HoldState};
+use crate::pods::Pods;
 use crate::providers::Providers;
 use crate::sandbox::{Filled, Incarnation, SandboxState};
 use crate::store::Store;
@@ -38,6 +43,9 @@ pub struct Work {
     pub store: Store,
     pub files: Arc<Files>,
     providers: Arc<Providers>,
+    pub pods: Option<Pods>,
+    /// Set once the object store is known to be this database's.
+    marked: Arc<OnceCell<()>>,
     settings: Arc<Settings>,
     shutdown: CancellationToken,
     fills: Flights<(), (Filled, Vec<(PathBuf, String)>)>,
@@ -48,11 +56,13 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(store: Store, settings: &Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
+    pub async fn new(store: Store, settings: &Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
         Ok(Self {
             store,
             files: Arc::new(Files::open(settings)?),
             providers: Arc::new(Providers::connect(settings)?),
+            pods: Pods::open(settings).await?,
+            marked: Arc::default(),
             settings: Arc::new(settings.clone()),
             shutdown,
             fills: Flights::new(),
@@ -73,8 +83,8 @@ impl Work {
                 (incarnation, _) if self.is_elsewhere(incarnation) => {}
                 (_, SandboxState::Spent) => self.remove_if_spent(&hold),
                 (_, _) if hold.proof.is_some() => {}
-                (incarnation, _) if hold.state == HoldState::Open => self.watch(hold.key, incarnation.clone()),
-                (incarnation, _) => self.seek_proof(hold.key, incarnation.clone(), None),
+                (incarnation, _) if hold.state == HoldState::Open => self.watch(hold.clone(), incarnation.clone()),
+                (incarnation, _) => self.seek_proof(hold.clone(), incarnation.clone(), None),
             }
         }
         Ok(())
@@ -99,13 +109,17 @@ impl Work {
         job.unless_stalled(self.settings.stall, self.files.blocking(move |files| work(files, &watched.progress))).await
     }
 
+    /// The only way to a sandbox's destruction. One is spent only by the commit that settles its files, and for good.
+    ///
     /// Clean-up keeps nobody waiting, so it goes on in the background until it works.
     fn remove_if_spent(&self, hold: &Hold) {
         let Some(sandbox) = hold.sandbox.clone().filter(|sandbox| sandbox.state == SandboxState::Spent) else { return };
         let (work, key) = (self.clone(), hold.key);
         let remove = async move || {
-            if let Incarnation::External(external) = &sandbox.incarnation {
-                work.providers.destroy(external).await?;
+            match &sandbox.incarnation {
+                Incarnation::External(external) => work.providers.destroy(external).await?,
+                Incarnation::Pod(pod) => work.pods()?.destroy(pod).await?,
+                Incarnation::Local(_) | Incarnation::Snapshot(_) => {}
             }
             work.files.blocking(move |files| files.remove_sandbox(key.run)).await?;
             work.store.update(&Actor::system(key.company), key, Hold::mark_removed).await

@@ -37,51 +37,55 @@ fn local(liveness: belay_contain::Liveness) -> Liveness {
 }
 
 impl Work {
-    async fn look(&self, incarnation: &Incarnation) -> Liveness {
+    async fn look(&self, hold: &Hold, incarnation: &Incarnation) -> Liveness {
         match incarnation {
             Incarnation::Local(incarnation) => local(incarnation.probe()),
-            Incarnation::External(external) => self.providers.probe(external).await,
+            Incarnation::External(external) => self.providers.probe(external, Some(hold)).await,
+            Incarnation::Pod(pod) => async { self.pods()?.look(pod).await }.await.unwrap_or_else(Liveness::Unknown),
             Incarnation::Snapshot(_) => Liveness::Stopped(Proof::NoProcesses),
         }
     }
 
-    async fn store_proof(&self, key: HoldKey, incarnation: &Incarnation, proof: Proof) -> Result<Hold> {
-        self.store.update(&Actor::system(key.company), key, |hold| hold.prove(incarnation, proof)).await
+    pub(super) async fn store_proof(&self, key: HoldKey, incarnation: &Incarnation, proof: Proof) -> Result<Hold> {
+        let hold = self.store.update(&Actor::system(key.company), key, |hold| hold.prove(incarnation, proof)).await?;
+        self.release_pod(incarnation);
+        Ok(hold)
     }
 
-    async fn try_to_stop(&self, key: HoldKey, incarnation: &Incarnation) -> Result<Hold> {
+    async fn try_to_stop(&self, hold: &Hold, incarnation: &Incarnation) -> Result<Hold> {
         let liveness = match incarnation {
             Incarnation::Local(incarnation) => local(incarnation.stop(self.settings.stop_patience).await),
-            Incarnation::External(external) => self.providers.stop(external).await,
+            Incarnation::External(external) => self.providers.stop(external, hold).await,
+            Incarnation::Pod(pod) => async { self.pods()?.stop(pod).await }.await.unwrap_or_else(Liveness::Unknown),
             Incarnation::Snapshot(_) => Liveness::Stopped(Proof::NoProcesses),
         };
         match liveness {
-            Liveness::Stopped(proof) => self.store_proof(key, incarnation, proof).await,
+            Liveness::Stopped(proof) => self.store_proof(hold.key, incarnation, proof).await,
             Liveness::Alive => Err(unproven("it was told to stop, and is still alive").into()),
             Liveness::Unknown(why) => Err(unproven(&why).retry_after(why.retry_after).into()),
         }
     }
 
     /// Stops the sandbox and stores the proof. Failing that, the search for one goes on.
-    pub(super) async fn stop(&self, key: HoldKey, incarnation: &Incarnation) -> Result<Hold> {
-        self.try_to_stop(key, incarnation)
+    pub(super) async fn stop(&self, hold: &Hold, incarnation: &Incarnation) -> Result<Hold> {
+        self.try_to_stop(hold, incarnation)
             .await
-            .inspect_err(|error| self.seek_proof(key, incarnation.clone(), retry_after(error)))
+            .inspect_err(|error| self.seek_proof(hold.clone(), incarnation.clone(), retry_after(error)))
     }
 
     /// When a local sandbox's keeper ends, stops what is left and stores the proof, which tells recovery at once.
-    pub fn watch(&self, key: HoldKey, incarnation: Incarnation) {
+    pub fn watch(&self, hold: Hold, incarnation: Incarnation) {
         let (work, Incarnation::Local(local)) = (self.clone(), incarnation.clone()) else { return };
         tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
             local.keeper_ended().await;
-            if let Err(error) = work.stop(key, &incarnation).await {
-                tracing::warn!(%error, run = %key.run, "cannot prove a sandbox's stop yet");
+            if let Err(error) = work.stop(&hold, &incarnation).await {
+                tracing::warn!(%error, run = %hold.key.run, "cannot prove a sandbox's stop yet");
             }
         }));
     }
 
-    pub(super) fn seek_proof(&self, key: HoldKey, incarnation: Incarnation, first: Option<Duration>) {
-        self.seek(0, key, first, move |work| async move { work.try_to_stop(key, &incarnation).await });
+    pub(super) fn seek_proof(&self, hold: Hold, incarnation: Incarnation, first: Option<Duration>) {
+        self.seek(0, hold.key, first, move |work| async move { work.try_to_stop(&hold, &incarnation).await });
     }
 
     pub(super) fn seek_copier_end(&self, key: HoldKey, copier: Process) {
@@ -150,7 +154,7 @@ impl Work {
     pub async fn probe(&self, key: HoldKey) -> Result<Hold> {
         let mut hold = self.store.hold(key).await?;
         if let Some(sandbox) = hold.sandbox.as_ref().filter(|_| hold.proof.is_none()) {
-            hold = self.look_again(key, &sandbox.incarnation).await?.unwrap_or(hold);
+            hold = self.look_again(&hold, &sandbox.incarnation).await?.unwrap_or(hold);
         }
         match hold.copier().filter(|copier| self.copier_lives(key, copier) == Some(false)) {
             Some(copier) => self.clear_ended_copier(key, copier).await,
@@ -159,9 +163,9 @@ impl Work {
     }
 
     /// The hold, if a look at its sandbox proves something.
-    pub(super) async fn look_again(&self, key: HoldKey, incarnation: &Incarnation) -> Result<Option<Hold>> {
-        match self.look(incarnation).await {
-            Liveness::Stopped(proof) => self.store_proof(key, incarnation, proof).await.map(Some),
+    pub(super) async fn look_again(&self, hold: &Hold, incarnation: &Incarnation) -> Result<Option<Hold>> {
+        match self.look(hold, incarnation).await {
+            Liveness::Stopped(proof) => self.store_proof(hold.key, incarnation, proof).await.map(Some),
             Liveness::Alive | Liveness::Unknown(_) => Ok(None),
         }
     }
@@ -177,7 +181,7 @@ impl Work {
             return self.store.attest(actor, key, attestation, |hold| hold.prove_copier_ended(copier)).await;
         }
         if let Some(sandbox) = hold.sandbox.as_ref().filter(|sandbox| sandbox.incarnation.to_string() == *owner) {
-            if self.look(&sandbox.incarnation).await == Liveness::Alive {
+            if self.look(&hold, &sandbox.incarnation).await == Liveness::Alive {
                 return alive("that sandbox is running");
             }
             return self

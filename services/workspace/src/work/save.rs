@@ -1,16 +1,20 @@
 //! Saving a closed hold: prove the stop, export the sandbox, copy back, settle.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use belay_kubernetes::Saver;
 use belay_service::guard::Actor;
-use belay_service::{Goal, HoldOutcome, Result};
+use belay_service::{Error, Goal, HoldOutcome, Result};
 use belay_snapshot::SnapshotId;
 use tokio::time::timeout;
 
 use super::{Provider, Work};
+use crate::archive::Pieces;
 use crate::files::{Export, Merged};
 use crate::flights::{Flight, Job};
 use crate::hold::{Hold, Step};
+use crate::metrics;
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::HoldRef;
 use crate::store::packs::RepositoryKey;
@@ -30,6 +34,7 @@ impl Work {
             let flight = self.saves.join_or_start(key, goal, |job| async move {
                 let attempt = || async {
                     let hold = work.close(&actor, &reference).await?;
+                    job.save.store(hold.save, Relaxed);
                     match goal {
                         Goal::Save => work.save(&actor, hold, &job).await,
                         Goal::Fallback => work.fall_back(&actor, hold, provider, &job).await,
@@ -38,7 +43,8 @@ impl Work {
                     }
                 };
                 let repository = RepositoryKey { company: key.company, workspace: reference.workspace };
-                work.despite_collection(repository, attempt).await.inspect(|hold| work.remove_if_spent(hold))
+                let attempt = metrics::save(goal, work.despite_collection(repository, attempt));
+                attempt.await.inspect(|hold| work.remove_if_spent(hold))
             });
             if flight.kind == goal || goal == Goal::Save {
                 return Ok(flight);
@@ -70,7 +76,7 @@ impl Work {
         let key = hold.key;
         loop {
             hold = match hold.next_step() {
-                Step::Stop(incarnation) => job.unless_cancelled(self.stop(key, &incarnation)).await??,
+                Step::Stop(incarnation) => job.unless_cancelled(self.stop(&hold, &incarnation)).await??,
                 Step::SettleUnused => {
                     self.store.change(actor, key, |hold| hold.settle(HoldOutcome::Unused).map(drop)).await?
                 }
@@ -79,7 +85,10 @@ impl Work {
                     self.store.settle_lost(actor, key, checkpoint.as_ref()).await?
                 }
                 Step::Export(incarnation, filled) => match self.export(&hold, &incarnation, filled, job).await {
-                    Ok(export) => self.store.record_export(actor, key, &export).await?,
+                    Ok(export) => {
+                        metrics::exported(&export.saved);
+                        self.store.record_export(actor, key, &export).await?
+                    }
                     Err(error) => self.if_destroyed(&hold, &incarnation, job).await.ok_or(error)?,
                 },
                 Step::Apply(filled, run) => self.apply(actor, hold, filled, run, job).await?,
@@ -96,11 +105,12 @@ impl Work {
         filled: Filled,
         job: &Arc<Job>,
     ) -> Result<Export> {
+        self.check_store().await?;
         let (hold, reading) = (hold.clone(), job.clone());
         if let Incarnation::Snapshot(snapshot) = *incarnation {
             return self.on_disk(job, move |files, _| files.export_stored(&hold, &filled, snapshot)).await;
         }
-        match self.external_files(incarnation) {
+        match job.unless_cancelled(self.remote_files(&hold, incarnation, job)).await?? {
             Some(pieces) => {
                 let import = self
                     .files
@@ -111,9 +121,26 @@ impl Work {
         }
     }
 
+    /// The archive of a sandbox that is not on this machine.
+    async fn remote_files(&self, hold: &Hold, incarnation: &Incarnation, job: &Job) -> Result<Option<Pieces>> {
+        let save = job.save.load(Relaxed);
+        // Read afresh, since proving the stop may have taken long enough for another replica to take over.
+        let current = async || Ok::<_, Error>(self.store.hold(hold.key).await?.check_current(save)?);
+        Ok(match (incarnation, hold.filled()) {
+            (Incarnation::External(external), _) => {
+                current().await.map(|()| Some(self.providers.read_files(external)))?
+            }
+            (Incarnation::Pod(pod), Some(filled)) => {
+                current().await?;
+                Some(self.pods()?.read_files(Saver { sandbox: pod.clone(), save }, filled.contents()).await?)
+            }
+            _ => None,
+        })
+    }
+
     /// A read that failed is no proof that the files are gone, but it is a reason to ask.
     pub(super) async fn if_destroyed(&self, hold: &Hold, incarnation: &Incarnation, job: &Job) -> Option<Hold> {
-        job.unless_cancelled(self.look_again(hold.key, incarnation)).await.ok()?.ok()?.filter(Hold::is_destroyed)
+        job.unless_cancelled(self.look_again(hold, incarnation)).await.ok()?.ok()?.filter(Hold::is_destroyed)
     }
 
     async fn apply(&self, actor: &Actor, hold: Hold, filled: Filled, run: SnapshotId, job: &Arc<Job>) -> Result<Hold> {

@@ -21,6 +21,7 @@ impl Work {
         pieces: Pieces,
         import: impl FnOnce(&Files, &Repository, &mut dyn Read) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T> {
+        self.check_store().await?;
         self.store.announce_repository(key).await?;
         self.finish_deleting(key).await?;
         let repository = self.files.repository(key.company, key.workspace);

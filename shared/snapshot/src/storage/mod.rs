@@ -6,6 +6,7 @@
 mod catalog;
 mod pack;
 mod packer;
+mod s3;
 
 use std::fs::{self, DirBuilder, DirEntry, File};
 use std::io;
@@ -30,6 +31,9 @@ use crate::workers::lock;
 
 pub(crate) use catalog::{Block, BlockNumber, Catalog, Location};
 pub(crate) use packer::{Class, Packer, Written};
+pub use s3::Bucket;
+
+const MARKS: &str = "marks";
 
 /// Where repositories are kept.
 #[derive(Clone, Debug)]
@@ -53,6 +57,20 @@ impl Store {
     /// A store that, like S3, makes an object durable before it acknowledges or lists it, and lists it from then on.
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
         Self { objects, local: None }
+    }
+
+    /// Leaves a name in the store, by which it can be told from any other.
+    pub async fn mark(&self, name: &str) -> Result<(), Error> {
+        let key = Key::from_iter([MARKS, name]);
+        self.objects.put(&key, PutPayload::new()).await.map(drop).map_err(|cause| Error::store("write", &key, cause))
+    }
+
+    pub async fn has_mark(&self, name: &str) -> Result<bool, Error> {
+        let key = Key::from_iter([MARKS, name]);
+        match self.objects.get(&key).await.map_err(|cause| Error::store("read", &key, cause)) {
+            Err(error) if error.is_gone() => Ok(false),
+            found => found.map(|_| true),
+        }
     }
 
     /// The repository under `prefix`, such as `<company>/<workspace>`. It does no I/O, and needs no creating.

@@ -1,0 +1,136 @@
+//! A pod's and a saver's calls to the workspace service.
+
+use anyhow::{Context, anyhow};
+use belay_api::provider::send_files_request::Content;
+use belay_api::provider::{Incarnation, PodIncarnation, SendFilesRequest, incarnation};
+use belay_api::workspace::pull_sandbox_response::Step;
+use belay_api::workspace::*;
+use belay_api::{Refusal, volume_mark};
+use belay_client::{Address, Connection, Token, request_id};
+use belay_kubernetes::{SAVER_MARK, SAVER_TOKEN};
+use belay_provider::files::{blocking, cannot, export};
+use futures::channel::mpsc;
+use futures::{SinkExt, StreamExt, stream};
+use tonic::{Response, Status};
+
+use super::volume::Volume;
+use crate::Usage;
+use crate::session::{Session, tls, variable};
+
+pub fn required(name: &str) -> Result<String, Usage> {
+    let unset =
+        || Usage(format!("{name} is not set: this runs in a pod, and `belay sandbox --help` lists its variables"));
+    variable(name).map(|value| value.to_string_lossy().into_owned()).ok_or_else(unset)
+}
+
+fn parsed<T>(name: &str, parse: impl Fn(&str) -> Result<T, belay_client::Error>) -> Result<T, Usage> {
+    parse(&required(name)?).map_err(|error| Usage(format!("{name}: {error}")))
+}
+
+/// A session that outlasts any outage: the run is not lost while Belay cannot hear it.
+pub fn session(address: &str, token: &str) -> Result<Session, Usage> {
+    let mut session = Session::of_run(&parsed(address, str::parse)?, tls()?.as_ref(), parsed(token, Token::new)?)?;
+    session.persists = || true;
+    Ok(session)
+}
+
+/// The hold whose sandbox this pod is.
+pub struct Hold {
+    session: Session,
+    pub run: String,
+}
+
+impl Hold {
+    pub fn from_variables() -> Result<Self, Usage> {
+        Ok(Self { run: required("BELAY_RUN")?, session: session("BELAY_WORKSPACE_ADDRESS", "BELAY_HOLD_TOKEN")? })
+    }
+
+    pub async fn register(&self) -> anyhow::Result<RegisterSandboxResponse> {
+        let pod = PodIncarnation { name: required("BELAY_POD_NAME")?, uid: required("BELAY_POD_UID")? };
+        let incarnation = Some(Incarnation { provider: Some(incarnation::Provider::Pod(pod)) });
+        let request = RegisterSandboxRequest { request_id: request_id(), run_id: self.run.clone(), incarnation };
+        self.session.call(request, async |request| self.session.workspace(None).register_sandbox(request).await).await
+    }
+
+    /// Registers too. A sandbox that is filled is left as it is.
+    pub async fn fill(&self, volume: &Volume) -> anyhow::Result<FillSandboxResponse> {
+        self.register().await?;
+        let request = PullSandboxRequest { run_id: self.run.clone(), written: false };
+        let filled = self.session.call(request, async |request| self.pull(request, volume).await).await?;
+        volume.check(&volume_mark(&self.run, &filled.snapshot_id))?.map_err(|why| anyhow!(why))?;
+        Ok(filled)
+    }
+
+    async fn pull(&self, first: PullSandboxRequest, volume: &Volume) -> Result<Response<FillSandboxResponse>, Status> {
+        let (confirm, confirmation) = mpsc::unbounded();
+        let requests = stream::iter([first.clone()]).chain(confirmation);
+        let mut replies = self.session.workspace(None).pull_sandbox(requests).await?.into_inner();
+        let mut next = async || {
+            let step = replies.message().await?.and_then(|reply| reply.step);
+            step.ok_or_else(|| Status::unavailable("the fill broke off"))
+        };
+        let mut step = next().await?;
+        if let Step::Filled(filled) = step {
+            return Ok(Response::new(filled));
+        }
+
+        let (mut pieces, archive) = mpsc::channel(4);
+        let staging = volume.staging().map_err(cannot("write the volume"))?;
+        let receive = async {
+            while let Step::Tar(tar) = step {
+                // An unpacker that has gone has its own error to tell.
+                let _ = pieces.send(Ok(tar)).await;
+                step = next().await?;
+            }
+            pieces.close_channel();
+            Ok(step)
+        };
+        let (Step::SentSnapshotId(snapshot), files) = tokio::try_join!(receive, staging.stage(archive.boxed()))? else {
+            return Err(Status::internal("the archive had no end"));
+        };
+        let (own, mark) = (volume.clone(), volume_mark(&self.run, snapshot));
+        blocking(move || own.take(files, &mark).map_err(cannot("write the volume"))).await?;
+
+        // A call that has ended says why in its next reply.
+        let _ = confirm.unbounded_send(PullSandboxRequest { written: true, ..first });
+        match next().await? {
+            Step::Filled(filled) => Ok(Response::new(filled)),
+            Step::Tar(_) | Step::SentSnapshotId(_) => Err(Status::internal("the archive went on after its end")),
+        }
+    }
+
+    pub async fn checkpoint(&self, volume: &Volume) -> anyhow::Result<UploadCheckpointResponse> {
+        let files = volume.files();
+        files.read_dir().with_context(|| format!("cannot read {files:?}"))?;
+        let upload = async |first: UploadCheckpointRequest| {
+            // An archive that breaks off has no end marker, and is refused.
+            let pieces = export(files.clone(), ()).filter_map(|piece| std::future::ready(piece.ok()));
+            let pieces = pieces.map(|tar| UploadCheckpointRequest { tar, ..Default::default() });
+            self.session.workspace(None).upload_checkpoint(stream::iter([first]).chain(pieces)).await
+        };
+        let first = UploadCheckpointRequest { request_id: request_id(), run_id: self.run.clone(), tar: Vec::new() };
+        self.session.call(first, upload).await
+    }
+}
+
+/// A saver's one call. Its token works once, so a failure is left to the save's next attempt.
+pub async fn save(volume: &Volume) -> anyhow::Result<()> {
+    let (address, token) =
+        (parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?, parsed(SAVER_TOKEN, Token::new)?);
+    let only = |content| stream::iter([content]).boxed();
+    let (contents, fault) = match volume.check(&required(SAVER_MARK)?) {
+        Ok(Ok(())) => {
+            let content =
+                |piece: Result<_, Status>| piece.map_or_else(|it| Content::Failure(it.message().into()), Content::Tar);
+            (export(volume.files(), ()).map(content).boxed(), None)
+        }
+        Ok(Err(why)) => (only(Content::WrongRoot(why.clone())), Some(why)),
+        Err(error) => (only(Content::Failure(error.to_string())), Some(format!("cannot read the volume: {error}"))),
+    };
+    let requests = contents.map(|content| SendFilesRequest { content: Some(content) });
+    let sent = Connection::new(&address, tls()?.as_ref())?.saver(&token).send_files(requests).await;
+    match fault {
+        Some(why) => Err(anyhow!(why)),
+        None => sent.map(drop).map_err(Refusal::from).with_context(|| format!("cannot send the files to {address}")),
+    }
+}

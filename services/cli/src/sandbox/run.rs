@@ -1,0 +1,168 @@
+//! `belay sandbox run`: a pod's first process. The pod is the container, so its kubelet ends whatever this leaves.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use belay_api::recovery::finish_run_request::Report;
+use belay_api::recovery::{Ending, FinishRunRequest, HeartbeatRequest, NextStep, RunFailure, RunResult};
+use belay_api::workspace::FillSandboxResponse;
+use belay_client::request_id;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
+use tokio_util::sync::CancellationToken;
+
+use super::calls::{Hold, session};
+use super::volume::Volume;
+use crate::output::{self, say};
+use crate::serve::Termination;
+use crate::session::Session;
+use crate::{Exit, args};
+
+/// After this, the end of the pod tells Belay in its place.
+const REPORT_PATIENCE: Duration = Duration::from_mins(10);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    volume: Volume,
+    /// A JSON object for the command, such as the run's continuation. It gets a copy as $BELAY_CONTEXT
+    #[arg(long, value_name = "FILE")]
+    context: Option<PathBuf>,
+    /// Send a checkpoint after each such pause
+    #[arg(long, value_name = "DURATION", value_parser = args::interval)]
+    checkpoint: Option<Duration>,
+    /// The pause between heartbeats: at most the interval that StartRun returned
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = args::interval)]
+    heartbeat: Duration,
+    /// The command and its arguments
+    #[arg(required = true, last = true)]
+    command: Vec<OsString>,
+}
+
+fn failure(ending: Ending, text: String) -> Report {
+    say!("{text}");
+    Report::Failure(RunFailure { ending: ending.into(), text, ..Default::default() })
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let (hold, recovery) = (Hold::from_variables()?, session("BELAY_ADDRESS", "BELAY_TOKEN")?);
+    let (mut termination, stop) = (Termination::listen()?, CancellationToken::new());
+    let attend = async {
+        tokio::select! {
+            () = termination.received() => {}
+            () = heartbeats(&recovery, &hold.run, arguments.heartbeat) => {}
+        }
+        stop.cancel();
+        std::future::pending::<Infallible>().await
+    };
+    let (report, exit) = tokio::select! {
+        ended = work(&arguments, &hold, &stop) => ended,
+        never = attend => match never {},
+    };
+    let request = FinishRunRequest { request_id: request_id(), run_id: hold.run.clone(), report: Some(report) };
+    let finish = recovery.call(request, async |request| recovery.as_platform().finish_run(request).await);
+    let finished = tokio::time::timeout(REPORT_PATIENCE, finish).await.context("Belay could not be reached");
+    if let Err(error) = finished.flatten() {
+        say!("this ending was not recorded, and the files are saved all the same: {error:#}");
+    }
+    Ok(exit)
+}
+
+/// Returns when Belay says that the run is over.
+async fn heartbeats(recovery: &Session, run: &str, pause: Duration) {
+    loop {
+        let request = HeartbeatRequest { run_id: run.into() };
+        match recovery.call(request, async |request| recovery.as_platform().heartbeat(request).await).await {
+            Ok(reply) if reply.stop => return,
+            Ok(_) => {}
+            Err(error) => say!("a heartbeat was refused: {error:#}"),
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn work(arguments: &Arguments, hold: &Hold, stop: &CancellationToken) -> (Report, Exit) {
+    let stopped = || (failure(Ending::Transient, "the pod was told to stop".into()), Exit::Stopped);
+    let start = async {
+        let filled = hold.fill(&arguments.volume).await?;
+        let scratch = arguments.volume.scratch()?;
+        anyhow::Ok((spawn(arguments, &filled, &scratch)?, scratch))
+    };
+    let (command, scratch) = match stop.run_until_cancelled(start).await {
+        Some(Ok(started)) => started,
+        Some(Err(error)) => return (failure(crate::run::ending_of(&error), format!("{error:#}")), Exit::NotDone),
+        None => return stopped(),
+    };
+
+    let relay = async {
+        stop.run_until_cancelled(checkpoints(arguments, hold)).await;
+        // It may have ended just now.
+        let _ = kill_process(command, Signal::TERM);
+        std::future::pending::<Infallible>().await
+    };
+    let status = tokio::select! {
+        status = tokio::task::spawn_blocking(move || reap_until(command)) => status.ok().flatten(),
+        never = relay => match never {},
+    };
+    let (code, signal) = (status.and_then(WaitStatus::exit_status), status.and_then(WaitStatus::terminating_signal));
+    let exit = Exit::Passed(code.unwrap_or(128 + signal.unwrap_or_default()));
+    let report = match (crate::run::reported(&scratch), code) {
+        (Some(reported), _) => Report::Failure(reported),
+        // Many programs exit 0 when they are told to stop.
+        (None, _) if stop.is_cancelled() => return stopped(),
+        (None, Some(0)) => {
+            let text = "the command succeeded".into();
+            Report::Result(RunResult { next_step: NextStep::Done.into(), text, ..Default::default() })
+        }
+        (None, Some(code)) => failure(Ending::Unclassified, format!("the command exited with {code}")),
+        (None, None) => {
+            failure(Ending::Unclassified, format!("the command was killed by signal {}", signal.unwrap_or_default()))
+        }
+    };
+    (report, exit)
+}
+
+fn spawn(arguments: &Arguments, filled: &FillSandboxResponse, scratch: &Path) -> anyhow::Result<Pid> {
+    for omission in &filled.omissions {
+        say!("left out of the sandbox: {} ({})", output::path(&omission.path), omission.reason);
+    }
+    let read = |path| anyhow::Ok(serde_json::from_slice::<serde_json::Map<_, _>>(&std::fs::read(path)?)?);
+    let given = arguments.context.as_ref().map(|path| read(path).with_context(|| format!("cannot use {path:?}")));
+    let mut context = given.transpose()?.unwrap_or_default();
+    context.insert("checkpoint_run_id".into(), filled.checkpoint_run_id.as_str().into());
+    let path = scratch.join("context.json");
+    std::fs::write(&path, serde_json::to_vec_pretty(&context)?).with_context(|| format!("cannot write {path:?}"))?;
+
+    let (program, rest) = arguments.command.split_first().context("there is no command")?;
+    let mut command = std::process::Command::new(program);
+    command.args(rest).current_dir(arguments.volume.files()).env("BELAY_CONTEXT", path).env_remove("BELAY_HOLD_TOKEN");
+    command.envs(crate::run::path_with_belay(scratch).map(|path| ("PATH", path)));
+    // Its own group, so that a `kill 0` in a script does not look like the pod being stopped.
+    let child = command.process_group(0).spawn().with_context(|| format!("cannot start {program:?}"))?;
+    Ok(Pid::from_child(&child))
+}
+
+/// As a container's first process, this inherits every orphan.
+fn reap_until(command: Pid) -> Option<WaitStatus> {
+    loop {
+        match wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == command => return Some(status),
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => return None,
+        }
+    }
+}
+
+async fn checkpoints(arguments: &Arguments, hold: &Hold) -> Infallible {
+    let Some(pause) = arguments.checkpoint else { return std::future::pending().await };
+    loop {
+        tokio::time::sleep(pause).await;
+        if let Err(error) = hold.checkpoint(&arguments.volume).await {
+            say!("no checkpoint was taken, and the run goes on: {error:#}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeping pods in sight: a finalizer from their registration until their proof is stored, and the watch for their ends.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use belay_api::{Reason, Refusal};
+use belay_client::Backoff;
+use belay_kubernetes::PodRef;
+use belay_service::{Proof, Result};
+use futures::StreamExt;
+
+use super::Work;
+use crate::hold::HoldKey;
+use crate::pods::{self, Pods};
+use crate::sandbox::Incarnation;
+
+/// Leaves the rest of the database's connections to callers when a whole node's pods end at once.
+const PROOFS_AT_ONCE: usize = 4;
+
+impl Work {
+    pub(super) fn pods(&self) -> Result<&Pods, Refusal> {
+        let unset =
+            || Reason::ProviderFailed.because("workspace.kubernetes is not in the workspace service's settings");
+        self.pods.as_ref().ok_or_else(unset)
+    }
+
+    /// Adds a registered pod's finalizers. Doing it after the commit means that every finalizer has a hold to end it.
+    pub async fn keep(&self, key: HoldKey, incarnation: &Incarnation) -> Result<()> {
+        let Incarnation::Pod(pod) = incarnation else { return Ok(()) };
+        self.store.hold(key).await?.check_open()?;
+        Ok(self.pods()?.keep(pod).await?)
+    }
+
+    /// Stores the proof of each pod that ends, which tells recovery at once. Every replica does, and the first counts.
+    pub async fn watch_pods(self, pods: Pods) {
+        let prove = async |(pod, proof)| {
+            let mut backoff = Backoff::default();
+            while let Err(error) = self.prove_pod(&pod, pods::proof(proof)).await {
+                tracing::warn!(%error, "cannot store a pod's stop proof yet");
+                backoff.wait().await;
+            }
+        };
+        let mut proofs = pin!(pods.cluster.stopped_pods().map(&prove).buffer_unordered(PROOFS_AT_ONCE));
+        while proofs.next().await.is_some() {}
+    }
+
+    async fn prove_pod(&self, pod: &PodRef, proof: Proof) -> Result<()> {
+        let incarnation = Incarnation::Pod(pod.clone());
+        match self.store.hold_of_pod(pod.uid).await? {
+            Some(key) => self.store_proof(key, &incarnation, proof).await.map(drop),
+            // It is from after a backup that was restored. Its claim stays.
+            None => {
+                self.release_pod(&incarnation);
+                Ok(())
+            }
+        }
+    }
+
+    /// Nobody waits for this. If the process dies first, the next watch finds the finalizer.
+    pub(super) fn release_pod(&self, incarnation: &Incarnation) {
+        let (Incarnation::Pod(pod), Some(pods)) = (incarnation.clone(), self.pods.clone()) else { return };
+        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
+            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
+            while let Err(error) = pods.cluster.release(&pod).await {
+                tracing::warn!(%error, run = %pod.run, "cannot remove a pod's finalizer");
+                backoff.wait().await;
+            }
+        }));
+    }
+}
