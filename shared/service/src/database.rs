@@ -3,27 +3,34 @@
 //! The schema is found through PostgreSQL's default `"$user"` search path, which needs no session state. Each schema
 //! has a `clock()` function, and that is the only clock that decisions read.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use sqlx::migrate::Migrator;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgExecutor, PgPool};
 
-use crate::{Result, Time};
+use crate::ping::keep_pinging;
+use crate::{Readiness, Result, Time};
 
 /// Serializes `belay migrate` across services: creating roles and schemas is not safe to race.
 const MIGRATION_LOCK: i64 = 0x62_65_6c_61_79;
 const TRUSTED_IDLE: Duration = Duration::from_millis(50);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const RACE_RETRIES: usize = 5;
 
 /// How a service reaches its database.
 #[derive(Clone, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// A `postgres://` URL for the service's own role.
+    /// A `postgres://` URL for the service's own role. It may lead to a transaction pooler.
     pub url: String,
-    /// The most connections that one replica opens, its listener aside. Default 10.
+    /// The same database without the pooler, for what needs a session: LISTEN and migrations.
+    pub listen_url: Option<String>,
+    /// Holds the password for both URLs.
+    pub password_file: Option<PathBuf>,
+    /// The most connections that one replica opens, its listener and its ping aside. Default 10.
     #[serde(default = "default_connections")]
     pub connections: u32,
 }
@@ -34,19 +41,59 @@ fn default_connections() -> u32 {
 
 impl Settings {
     pub fn new(url: String) -> Self {
-        Self { url, connections: default_connections() }
+        Self { url, listen_url: None, password_file: None, connections: default_connections() }
+    }
+
+    fn pooled(&self) -> anyhow::Result<Route> {
+        self.route("database.url", &self.url)
+    }
+
+    fn direct(&self) -> anyhow::Result<Route> {
+        self.listen_url.as_ref().map_or_else(|| self.pooled(), |url| self.route("database.listen_url", url))
+    }
+
+    /// A connection that keeps its session.
+    pub async fn connect_directly(&self) -> anyhow::Result<PgConnection> {
+        self.direct()?.connect().await
+    }
+
+    fn route(&self, key: &'static str, url: &str) -> anyhow::Result<Route> {
+        ensure!(url.starts_with("postgres"), "{key} must start with postgres://");
+        let options: PgConnectOptions = url.parse().with_context(|| format!("{key} is malformed"))?;
+        // PgBouncer refuses a start-up parameter that it does not know, and values travel in binary anyway.
+        let mut options = options.extra_float_digits(None).disable_statement_logging();
+        if let Some(file) = &self.password_file {
+            let password = std::fs::read_to_string(file);
+            let password = password.with_context(|| format!("cannot read database.password_file, {file:?}"))?;
+            options = options.password(password.trim_end_matches(['\r', '\n']));
+        }
+        Ok(Route { key, options })
     }
 }
 
-fn options(url: &str) -> anyhow::Result<PgConnectOptions> {
-    ensure!(url.starts_with("postgres"), "the database URL must start with postgres://");
-    Ok(url.parse::<PgConnectOptions>().context("the database URL is malformed")?.disable_statement_logging())
+/// One way to the database, and the setting that gave it.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub key: &'static str,
+    pub options: PgConnectOptions,
 }
 
-async fn connect(options: &PgConnectOptions) -> anyhow::Result<PgConnection> {
-    options.connect().await.map_err(|error| {
-        anyhow::anyhow!("cannot connect to PostgreSQL as {}: {error}; check the database URL", options.get_username())
-    })
+impl Route {
+    async fn connect(&self) -> anyhow::Result<PgConnection> {
+        let connection = tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await;
+        connection.context("it does not answer").and_then(|connection| Ok(connection?)).map_err(|error| {
+            anyhow!("cannot connect to PostgreSQL as {}: {error}; check {}", self.options.get_username(), self.key)
+        })
+    }
+}
+
+/// What a running service has of its database.
+#[derive(Clone)]
+pub struct Database {
+    pub pool: PgPool,
+    pub readiness: Readiness,
+    pub(crate) schema: &'static str,
+    pub(crate) direct: Route,
 }
 
 /// A service's role, schema and migrations.
@@ -58,9 +105,9 @@ pub struct Schema {
 
 impl Schema {
     /// Creates the role and schema if they are missing, and applies the migrations as that role. Safe to repeat and to
-    /// race. `url` is an administrator's, or the role's own once it has its schema.
-    pub async fn migrate(&self, url: &str) -> anyhow::Result<()> {
-        let mut connection = connect(&options(url)?).await?;
+    /// race. The URL is an administrator's, or the role's own once it has its schema.
+    pub async fn migrate(&self, settings: &Settings) -> anyhow::Result<()> {
+        let mut connection = settings.connect_directly().await?;
         let name = self.name;
         let prepare = format!(
             "SELECT pg_advisory_lock({MIGRATION_LOCK});
@@ -72,7 +119,7 @@ impl Schema {
              SET search_path TO {name};"
         );
         sqlx::raw_sql(AssertSqlSafe(prepare)).execute(&mut connection).await.map_err(|error| {
-            anyhow::anyhow!("cannot prepare {name}: {error}; connect as a role that may create roles and schemas")
+            anyhow!("cannot prepare {name}: {error}; connect as a role that may create roles and schemas")
         })?;
         self.migrator.run(&mut connection).await.with_context(|| format!("cannot migrate {name}"))?;
         Ok(connection.close().await?)
@@ -80,27 +127,29 @@ impl Schema {
 
     /// Opens a pool, and refuses a schema that is not the one this binary was built for.
     pub async fn open(&self, settings: &Settings) -> anyhow::Result<PgPool> {
-        ensure!(settings.connections > 0, "database.connections must be at least 1");
-        let options = options(&settings.url)?;
-        let name = self.name;
-        // A pool would try again until its timeout, and then hide the cause.
-        let mut connection = connect(&options).await?;
-        let schema: Option<String> =
-            sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut connection).await?;
-        ensure!(
-            schema.as_deref() == Some(name),
-            "the database URL does not reach the schema {name}: run `belay migrate`, and connect as the role {name}"
-        );
-        let applied: Option<i64> = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations WHERE success")
-            .fetch_one(&mut connection)
-            .await
-            .with_context(|| format!("the schema {name} is empty: run `belay migrate`"))?;
+        let (pool, connection) = self.open_checked(settings).await?;
         connection.close().await?;
-        match applied.cmp(&self.migrator.iter().map(|migration| migration.version).max()) {
-            std::cmp::Ordering::Less => bail!("the schema {name} is older than this binary: run `belay migrate`"),
-            std::cmp::Ordering::Greater => bail!("the schema {name} is newer than this binary: upgrade Belay"),
-            std::cmp::Ordering::Equal => {}
+        Ok(pool)
+    }
+
+    /// The same for a service, whose readiness from now on depends on the database.
+    pub async fn attach(&self, settings: &Settings, readiness: &Readiness) -> anyhow::Result<Database> {
+        let (pool, connection) = self.open_checked(settings).await?;
+        if settings.listen_url.is_some() {
+            settings.connect_directly().await?.close().await?;
         }
+        tokio::spawn(keep_pinging(connection, (*pool.connect_options()).clone(), readiness.clone()));
+        Ok(Database { pool, readiness: readiness.clone(), schema: self.name, direct: settings.direct()? })
+    }
+
+    /// Also returns the connection that made the checks.
+    async fn open_checked(&self, settings: &Settings) -> anyhow::Result<(PgPool, PgConnection)> {
+        ensure!(settings.connections > 0, "database.connections must be at least 1");
+        let route = settings.pooled()?;
+        // A pool would try again until its timeout, and then hide the cause.
+        let mut connection = route.connect().await?;
+        self.check(&mut connection).await.map_err(name_the_pooler)?;
+
         let pool = PgPoolOptions::new().max_connections(settings.connections).acquire_timeout(Duration::from_secs(5));
         // A ping before every statement would double its cost. A connection in steady use shows a fault by itself.
         let pool = pool.test_before_acquire(false).before_acquire(|connection, about| {
@@ -108,8 +157,42 @@ impl Schema {
                 if about.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) }
             })
         });
-        Ok(pool.connect_lazy_with(options))
+        let pool = pool.connect_lazy_with(route.options);
+        // Each connection gives its first statement the same name, which a pooler that ignores them lets collide.
+        sqlx::query("SELECT").execute(&pool).await.map_err(|error| name_the_pooler(error.into()))?;
+        Ok((pool, connection))
     }
+
+    async fn check(&self, connection: &mut PgConnection) -> anyhow::Result<()> {
+        let name = self.name;
+        let schema: Option<String> =
+            sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut *connection).await?;
+        ensure!(
+            schema.as_deref() == Some(name),
+            "the database URL does not reach the schema {name}: run `belay migrate`, and connect as the role {name}"
+        );
+        let applied: Option<i64> = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations WHERE success")
+            .fetch_one(connection)
+            .await
+            .with_context(|| format!("the schema {name} is empty: run `belay migrate`"))?;
+        match applied.cmp(&self.migrator.iter().map(|migration| migration.version).max()) {
+            std::cmp::Ordering::Less => bail!("the schema {name} is older than this binary: run `belay migrate`"),
+            std::cmp::Ordering::Greater => bail!("the schema {name} is newer than this binary: upgrade Belay"),
+            std::cmp::Ordering::Equal => Ok(()),
+        }
+    }
+}
+
+/// Only a pooler makes a new connection's prepared statement exist already, or not at all.
+fn name_the_pooler(error: anyhow::Error) -> anyhow::Error {
+    let code = error.downcast_ref::<sqlx::Error>().and_then(|error| error.as_database_error()?.code());
+    if !matches!(code.as_deref(), Some("42P05" | "26000")) {
+        return error;
+    }
+    anyhow!(
+        "database.url leads to a pooler that does not keep prepared statements: use PgBouncer 1.21 or later, with \
+         max_prepared_statements of at least 200"
+    )
 }
 
 /// The time on the database's clock.

@@ -1,4 +1,4 @@
-//! Serves gRPC with health, reflection, a span for each call, and the caller's deadline passed downstream.
+//! Serves gRPC with health and reflection. Each call is traced and measured, and its deadline is passed downstream.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use anyhow::Context;
 use axum::response::{IntoResponse, Response};
 use belay_client::{Address, ServerTls, SocketPath, adopt_trace, with_deadline};
 use futures::future::BoxFuture;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::Instant;
@@ -19,9 +19,11 @@ use tonic::server::NamedService;
 use tonic::service::RoutesBuilder;
 use tonic::transport::server::{Connected, TcpIncoming};
 use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 use tracing::Instrument;
 
-use crate::accept;
+use crate::metrics::Call;
+use crate::{Readiness, accept};
 
 /// Far above the longest token, so that an oversized one gets a refusal that says so, and not a reset.
 const HEADER_BYTES: u32 = 128 * 1024;
@@ -69,9 +71,17 @@ pub struct Server {
     routes: RoutesBuilder,
     names: Vec<&'static str>,
     http: axum::Router,
+    readiness: Readiness,
+    connection_age: Duration,
 }
 
 impl Server {
+    /// Its health follows `readiness`. Unless `connection_age` is zero, a connection of that age is told to go away:
+    /// its calls and streams go on, and the client's next call dials again, perhaps to another replica.
+    pub fn new(readiness: Readiness, connection_age: Duration) -> Self {
+        Self { readiness, connection_age, ..Self::default() }
+    }
+
     pub fn add<S>(&mut self, service: S)
     where
         S: tower::Service<
@@ -135,16 +145,19 @@ impl Server {
         C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
     {
         let (health, health_service) = tonic_health::server::health_reporter();
-        for name in &self.names {
-            health.set_service_status(name, ServingStatus::Serving).await;
-        }
+        let health = Health { reporter: health, names: self.names.clone(), readiness: self.readiness.clone() };
+        let ready = health.report().await;
         self.add(health_service);
         let (reflection, old_reflection) = (self.reflection().build_v1()?, self.reflection().build_v1alpha()?);
         self.add(reflection);
         self.add(old_reflection);
 
         let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
-        let serving = tonic::transport::Server::builder()
+        let mut builder = tonic::transport::Server::builder();
+        if !self.connection_age.is_zero() {
+            builder = builder.max_connection_age(self.connection_age);
+        }
+        let serving = builder
             .accept_http1(true)
             .initial_stream_window_size(belay_client::STREAM_WINDOW)
             .initial_connection_window_size(belay_client::CONNECTION_WINDOW)
@@ -156,6 +169,7 @@ impl Server {
             .serve_with_incoming_shutdown(connections.map(Ok::<_, Infallible>), shutdown.cancelled());
         tokio::select! {
             result = serving => Ok(result?),
+            never = health.follow(ready) => match never {},
             () = shutdown.cancelled().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
         }
     }
@@ -171,23 +185,53 @@ impl Server {
     }
 }
 
-/// gRPC's UNIMPLEMENTED is an HTTP 200, which any other caller would take for success.
-async fn unknown(headers: http::HeaderMap) -> Response {
-    match headers.get(http::header::CONTENT_TYPE) {
-        Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => {
-            tonic::Status::unimplemented("no such service is served at this address").into_http()
+/// gRPC's health service, which says the same for the server and for each of its services.
+struct Health {
+    reporter: HealthReporter,
+    names: Vec<&'static str>,
+    readiness: Readiness,
+}
+
+impl Health {
+    /// Returns whether it said that the server is ready.
+    async fn report(&self) -> bool {
+        let ready = self.readiness.is_ready();
+        let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for name in &self.names {
+            self.reporter.set_service_status(name, status).await;
         }
-        _ => http::StatusCode::NOT_FOUND.into_response(),
+        self.reporter.set_service_status("", status).await;
+        ready
+    }
+
+    async fn follow(&self, mut ready: bool) -> Infallible {
+        loop {
+            self.readiness.becomes(!ready).await;
+            ready = self.report().await;
+        }
     }
 }
 
-/// Runs each call inside its caller's trace and deadline.
+fn is_grpc(headers: &http::HeaderMap) -> bool {
+    headers.get(http::header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// gRPC's UNIMPLEMENTED is an HTTP 200, which any other caller would take for success.
+async fn unknown(headers: http::HeaderMap) -> Response {
+    if is_grpc(&headers) {
+        tonic::Status::unimplemented("no such service is served at this address").into_http()
+    } else {
+        http::StatusCode::NOT_FOUND.into_response()
+    }
+}
+
+/// Runs each call inside its caller's trace and deadline, and measures it.
 #[derive(Clone)]
 struct InContext<S>(S);
 
-impl<S, B> tower::Service<http::Request<B>> for InContext<S>
+impl<S, B, R: 'static> tower::Service<http::Request<B>> for InContext<S>
 where
-    S: tower::Service<http::Request<B>, Future: Send + 'static, Response: 'static, Error: 'static>,
+    S: tower::Service<http::Request<B>, Response = http::Response<R>, Future: Send + 'static, Error: 'static>,
 {
     type Response = S::Response;
     type Error = S::Error;
@@ -205,7 +249,9 @@ where
             adopt_trace(&span, parent);
         }
         let deadline = header("grpc-timeout").and_then(parse_timeout).and_then(|left| Instant::now().checked_add(left));
-        let reply = self.0.call(request).instrument(span);
+        let call = is_grpc(request.headers()).then(|| Call::begin(method)).flatten();
+        let measure = |reply: &S::Response| call.into_iter().for_each(|call| call.answer(reply.headers()));
+        let reply = self.0.call(request).instrument(span).inspect_ok(measure);
         match deadline {
             Some(deadline) => with_deadline(deadline, reply).boxed(),
             None => reply.boxed(),

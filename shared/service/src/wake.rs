@@ -7,17 +7,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use belay_api::{Reason, Refusal};
 use belay_client::Backoff;
 use futures::{Stream, StreamExt};
+use sqlx::PgConnection;
 use sqlx::postgres::{PgListener, PgPoolOptions};
-use sqlx::{PgConnection, PgPool};
 use tokio::sync::{broadcast, watch};
+use tokio::time::timeout;
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Outages, Result};
+use crate::Result;
+use crate::database::{Database, Route};
 
 /// The default for the longest that anything sleeps, since a proxy can leave a listener deaf.
 pub const LOOK: Duration = Duration::from_secs(300);
@@ -38,6 +40,30 @@ pub async fn send(transaction: &mut PgConnection, topics: &[String]) -> Result<(
     Ok(())
 }
 
+/// A listener that has received a notification.
+async fn proven_listener(database: &Database) -> anyhow::Result<PgListener> {
+    let Route { key, options } = database.direct.clone();
+    // Its own connection, so that a busy pool and the listener cannot starve each other.
+    let own = PgPoolOptions::new().max_connections(1).acquire_timeout(PROBE_TIMEOUT).max_lifetime(None);
+    let listener = PgListener::connect_with(&own.connect_lazy_with(options)).await;
+    let mut listener = listener.map_err(|error| anyhow!("cannot connect through {key}: {error}"))?;
+    listener.eager_reconnect(false);
+    timeout(PROBE_TIMEOUT, listener.listen(database.schema))
+        .await
+        .with_context(|| format!("{key} does not answer"))??;
+
+    // The probe goes through another connection, as real wake-ups do.
+    send(&mut *database.pool.acquire().await?, &[EVERYONE.into()]).await?;
+    let arrived = timeout(PROBE_TIMEOUT, listener.try_recv()).await.map_err(|_| {
+        anyhow!(
+            "notifications do not arrive through {key}, and a transaction pooler does not pass them on: \
+             database.listen_url must lead straight to the same database"
+        )
+    })?;
+    arrived?.context("the connection was cut")?;
+    Ok(listener)
+}
+
 /// One replica's listener and sleepers.
 pub struct Wakes {
     topics: Mutex<HashMap<String, watch::Sender<()>>>,
@@ -47,54 +73,40 @@ pub struct Wakes {
 }
 
 impl Wakes {
-    /// Listens on the channel named after the schema, until shutdown.
-    pub fn listen(
-        pool: PgPool,
-        schema: &'static str,
-        look: Duration,
-        outages: Outages,
-        shutdown: CancellationToken,
-    ) -> Arc<Self> {
+    /// Listens on the channel named after the schema, until shutdown. It fails unless notifications arrive now, and
+    /// whenever it is not listening later, the replica is not ready.
+    pub async fn listen(database: Database, look: Duration, shutdown: CancellationToken) -> anyhow::Result<Arc<Self>> {
+        let listener = proven_listener(&database).await?;
         let all = broadcast::Sender::new(BACKLOG);
         let wakes = Arc::new(Self { topics: Mutex::default(), all, look, shutdown: shutdown.clone() });
-        let listener = wakes.clone();
-        tokio::spawn(shutdown.run_until_cancelled_owned(async move {
-            let mut backoff = Backoff::default();
-            loop {
-                let Err(error) = listener.relay(&pool, schema, &mut backoff, &outages).await;
-                tracing::warn!("not listening for wake-ups: {error:#}");
-                listener.wake(EVERYONE);
-                backoff.wait().await;
-            }
-        }));
-        wakes
+        tokio::spawn(shutdown.run_until_cancelled_owned(wakes.clone().keep_listening(listener, database)));
+        Ok(wakes)
     }
 
-    async fn relay(
-        &self,
-        pool: &PgPool,
-        channel: &str,
-        backoff: &mut Backoff,
-        outages: &Outages,
-    ) -> anyhow::Result<std::convert::Infallible> {
-        // Its own connection, so that a busy pool and the listener cannot starve each other.
-        let own = PgPoolOptions::new().max_connections(1).acquire_timeout(PROBE_TIMEOUT).max_lifetime(None);
-        let own = own.connect_lazy_with((*pool.connect_options()).clone());
-        let mut listener = PgListener::connect_with(&own).await.inspect_err(|_| outages.record())?;
-        listener.eager_reconnect(false);
-        listener.listen(channel).await?;
-
-        // The probe goes through another connection, as real wake-ups do. It also covers what was missed meanwhile.
-        send(&mut *pool.acquire().await?, &[EVERYONE.into()]).await?;
-        let mut next = tokio::time::timeout(PROBE_TIMEOUT, listener.try_recv())
-            .await
-            .context("notifications do not arrive; a transaction pooler does not pass them on")?;
-        backoff.reset();
+    async fn keep_listening(self: Arc<Self>, mut listener: PgListener, database: Database) {
         loop {
-            let notification =
-                next.map_err(anyhow::Error::from).and_then(|next| next.context("the connection was cut"));
-            self.wake(notification.inspect_err(|_| outages.record())?.payload());
-            next = listener.try_recv().await;
+            let Err(mut error) = self.relay(listener).await;
+            let (mut backoff, mut fault) = (Backoff::default(), None);
+            listener = loop {
+                let reason = format!("not listening for wake-ups: {error:#}");
+                tracing::warn!("{reason}");
+                fault.replace(database.readiness.fault(reason));
+                self.wake(EVERYONE);
+                backoff.wait().await;
+                match proven_listener(&database).await {
+                    Ok(listener) => break listener,
+                    Err(next) => error = next,
+                }
+            };
+            drop(fault);
+            // This covers what was missed meanwhile.
+            self.wake(EVERYONE);
+        }
+    }
+
+    async fn relay(&self, mut listener: PgListener) -> anyhow::Result<std::convert::Infallible> {
+        loop {
+            self.wake(listener.try_recv().await?.context("the connection was cut")?.payload());
         }
     }
 
@@ -145,7 +157,7 @@ impl Subscription {
         // The timer rounds up to a millisecond, which a busy worker would pay at every step.
         let woken = async {
             if !pause.is_zero() {
-                let _ = tokio::time::timeout(pause, receiver.changed()).await;
+                let _ = timeout(pause, receiver.changed()).await;
             }
         };
         self.wakes.shutdown.run_until_cancelled(woken).await.ok_or_else(stopping)

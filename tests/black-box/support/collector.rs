@@ -1,5 +1,11 @@
 //! An OTLP receiver on loopback.
 
+use std::collections::BTreeSet;
+
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
+    MetricsService, MetricsServiceServer,
+};
+use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsServiceRequest, ExportMetricsServiceResponse};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
@@ -14,6 +20,7 @@ pub type Spans = Vec<(String, Span)>;
 pub struct Collector {
     pub endpoint: String,
     spans: watch::Receiver<Spans>,
+    metrics: watch::Receiver<BTreeSet<String>>,
 }
 
 struct Receiver(watch::Sender<Spans>);
@@ -36,16 +43,38 @@ impl TraceService for Receiver {
     }
 }
 
+/// Keeps the names of the metrics that it gets.
+struct MetricNames(watch::Sender<BTreeSet<String>>);
+
+#[tonic::async_trait]
+impl MetricsService for MetricNames {
+    async fn export(
+        &self,
+        request: Request<ExportMetricsServiceRequest>,
+    ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
+        let scopes = request.into_inner().resource_metrics.into_iter().flat_map(|batch| batch.scope_metrics);
+        self.0.send_modify(|all| all.extend(scopes.flat_map(|scope| scope.metrics).map(|metric| metric.name)));
+        Ok(Response::new(ExportMetricsServiceResponse::default()))
+    }
+}
+
 impl Collector {
     pub fn start() -> Self {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let endpoint = format!("http://{}", incoming.local_addr().unwrap());
         let (sender, spans) = watch::channel(Spans::new());
+        let (names, metrics) = watch::channel(BTreeSet::new());
         tokio::spawn(
             tonic::transport::Server::builder()
-                .serve_with_incoming(TraceServiceServer::new(Receiver(sender)), incoming),
+                .add_service(TraceServiceServer::new(Receiver(sender)))
+                .add_service(MetricsServiceServer::new(MetricNames(names)))
+                .serve_with_incoming(incoming),
         );
-        Self { endpoint, spans }
+        Self { endpoint, spans, metrics }
+    }
+
+    pub async fn gets_metric(&mut self, name: &str) {
+        super::in_time(name, self.metrics.wait_for(|all| all.contains(name))).await.unwrap();
     }
 
     pub async fn until(&mut self, what: &str, holds: impl Fn(&Spans) -> bool) -> Spans {

@@ -11,6 +11,7 @@ pub mod input;
 pub mod issuer;
 pub mod machine;
 pub mod platform;
+pub mod probes;
 pub mod process;
 pub mod provider;
 mod proxy;

@@ -57,6 +57,10 @@ impl Relay {
         self.state.send_modify(|state| state.deaf = true);
     }
 
+    pub fn hear(&self) {
+        self.state.send_modify(|state| state.deaf = false);
+    }
+
     pub fn swallowed(&self) -> usize {
         self.state.borrow().swallowed
     }

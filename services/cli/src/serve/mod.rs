@@ -2,25 +2,31 @@
 
 mod bootstrap;
 mod cleartext;
+mod fence;
+mod migrate;
+#[cfg(test)]
+mod reference;
+mod secrets;
 pub mod settings;
 
 use belay_authority::Authority;
 use belay_client::{Connection, Tls, Token};
 use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
+use belay_service::Readiness;
 use belay_service::database::Schema;
 use belay_service::server::{Listener, Server};
 use belay_service::telemetry::Telemetry;
-use clap::ValueEnum;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-pub use self::bootstrap::{bootstrap, write_tokens};
+pub use self::bootstrap::{BootstrapArguments, bootstrap, write_tokens};
+pub use self::fence::fence;
+pub use self::migrate::migrate;
 use self::settings::{Settings, required};
 use crate::Usage;
 use crate::args::{Config, Served, Service};
 use crate::output::show;
-use crate::stack::{self, Home};
 
 impl Service {
     fn schema(self) -> &'static Schema {
@@ -48,7 +54,8 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     let settings = Settings::read(config)?;
     let (name, default_listen) = service.defaults();
     let (mut termination, shutdown) = (Termination::listen()?, CancellationToken::new());
-    let telemetry = Telemetry::start(name, &settings.telemetry)?;
+    let (readiness, starting) = Readiness::starting();
+    let telemetry = Telemetry::start(name, &settings.telemetry, &readiness)?;
     let listen = settings.listen.as_deref().unwrap_or(default_listen);
     let tls = settings.tls.as_ref().map(Tls::server).transpose().map_err(|error| Usage(error.to_string()))?;
     if tls.is_none() {
@@ -56,17 +63,24 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     }
     let (listener, address) = Listener::bind(listen, tls.is_some()).await?;
 
-    let mut server = Server::default();
-    let running = start(service, &settings, &mut server, &shutdown).await?;
+    let mut server = Server::new(readiness.clone(), settings.connection_age);
+    let running = start(service, &settings, &readiness, &mut server, &shutdown).await?;
+    drop(starting);
     let serving = server.serve(listener, tls, shutdown.clone());
+    if let Some(address) = telemetry.address {
+        show!("{name} has its metrics and probes at http://{address}");
+    }
     show!("{name} is listening on {address}");
     let stopping = async {
         termination.received().await;
+        let draining = readiness.fault("it is shutting down".into());
+        // Whatever sends calls here needs time to notice. A second signal does not wait for that.
+        let _ = tokio::time::timeout(settings.drain_delay, termination.received()).await;
         shutdown.cancel();
-        match running.recovery {
-            Some(recovery) => recovery.join().await,
-            None => Ok(()),
+        if let Some(recovery) = running.recovery {
+            recovery.join().await?;
         }
+        Ok(draining)
     };
     let served = tokio::try_join!(serving, stopping);
     if let Some(authority) = running.authority {
@@ -86,26 +100,27 @@ struct Running {
 async fn start(
     service: Served,
     settings: &Settings,
+    readiness: &Readiness,
     server: &mut Server,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<Running> {
     let (mut running, limits) = (Running::default(), settings.limits);
-    let pool = async |of: Service| of.schema().open(required(&settings.database, "database.url")?).await;
+    let attach = async |of: Service| of.schema().attach(required(&settings.database, "database.url")?, readiness).await;
     let connect = |address| Connection::new(address, settings.tls.as_ref());
     let authority = || anyhow::Ok(connect(required(&settings.peers.authority, "peers.authority")?)?);
     let token = || anyhow::Ok(Token::follow(required(&settings.token_file, "token_file")?)?);
     match service {
         Served::Authority => {
-            let pool = pool(Service::Authority).await?;
+            let database = attach(Service::Authority).await?;
             let own = required(&settings.authority, "authority.secret_file")?;
-            running.authority = Some(Authority::start(own, limits, pool, server, shutdown).await?);
+            running.authority = Some(Authority::start(own, limits, database, server, shutdown).await?);
         }
         Served::Workspace => {
-            let pool = pool(Service::Workspace).await?;
+            let database = attach(Service::Workspace).await?;
             belay_workspace::start(
                 &settings.workspace,
                 limits,
-                pool,
+                database,
                 authority()?.authority(&token()?),
                 server,
                 shutdown,
@@ -113,33 +128,18 @@ async fn start(
             .await?;
         }
         Served::Recovery => {
-            let pool = pool(Service::Recovery).await?;
+            let database = attach(Service::Recovery).await?;
             let workspace = settings.peers.workspace.as_ref().map(connect).transpose()?;
             let peers = Peers { authority: authority()?, workspace, token: token()? };
             let own = settings.recovery.clone();
-            running.recovery = Some(Recovery::start(own, limits, pool, peers, Replicas::Any, server, shutdown).await?);
+            running.recovery =
+                Some(Recovery::start(own, limits, database, peers, Replicas::Any, server, shutdown).await?);
         }
         Served::Provider => {
             Provider::open(required(&settings.provider, "provider.data_dir")?)?.add_to(server);
         }
     }
     Ok(running)
-}
-
-pub async fn migrate(only: Option<Service>, config: &Config) -> anyhow::Result<()> {
-    let settings = Settings::read(config)?;
-    if settings.database.is_none() && config.file.is_none() {
-        let home = Home::open()?;
-        stack::ensure(&home).await?;
-        show!("the local stack in {:?} is up to date; for another database, set BELAY_DATABASE__URL", home.path());
-        return Ok(());
-    }
-    let database = required(&settings.database, "database.url")?;
-    for service in Service::value_variants().iter().filter(|service| only.is_none_or(|only| only == **service)) {
-        service.schema().migrate(&database.url).await?;
-        show!("{} is up to date", service.schema().name);
-    }
-    Ok(())
 }
 
 /// SIGTERM and SIGINT, caught from the start so that neither cuts a start-up short.

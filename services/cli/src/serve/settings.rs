@@ -1,9 +1,11 @@
 //! A production service's settings: a TOML file, and `BELAY_*` variables over it. An unknown key is an error.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use belay_client::{Address, Tls};
 use belay_service::guard::Limits;
+use belay_service::setting::delay;
 use belay_service::{database, telemetry};
 use config::builder::DefaultState;
 use config::{Config, ConfigBuilder, Environment, File, FileFormat, Source};
@@ -12,7 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::{Usage, args};
 
 /// Variables that belong to the client commands or to a run, and so are not settings.
-const NOT_SETTINGS: [&str; 17] = [
+pub(super) const NOT_SETTINGS: &[&str] = &[
     "BELAY_ADDRESS",
     "BELAY_ATTEMPT",
     "BELAY_AUTHORITY_ADDRESS",
@@ -22,13 +24,20 @@ const NOT_SETTINGS: [&str; 17] = [
     "BELAY_CONFIG",
     "BELAY_CONTAINMENT",
     "BELAY_CONTEXT",
+    "BELAY_HOLD_TOKEN",
     "BELAY_HOME",
     "BELAY_KEY_FILE",
     "BELAY_PLATFORM_TOKEN",
+    "BELAY_POD_NAME",
+    "BELAY_POD_UID",
     "BELAY_POSTGRES_BIN",
     "BELAY_RUN",
+    "BELAY_SAVER_MARK",
+    "BELAY_SAVER_TOKEN",
+    "BELAY_SERVER_NAME",
     "BELAY_TASK",
     "BELAY_TOKEN",
+    "BELAY_VOLUME",
     "BELAY_WORKSPACE_ADDRESS",
 ];
 
@@ -40,6 +49,12 @@ pub struct Settings {
     /// Whether to listen without TLS beyond loopback, where anyone on the path could read tokens.
     #[serde(default)]
     pub allow_cleartext: bool,
+    /// How long after SIGTERM the service is not ready but still serves.
+    #[serde(default, deserialize_with = "delay")]
+    pub drain_delay: Duration,
+    /// When a connection is told to go away, so that clients spread over the replicas. Zero is never.
+    #[serde(default = "default_connection_age", deserialize_with = "delay")]
+    pub connection_age: Duration,
     /// The file with this service's own token.
     pub token_file: Option<PathBuf>,
     #[serde(default)]
@@ -56,6 +71,10 @@ pub struct Settings {
     #[serde(default)]
     pub workspace: belay_workspace::Settings,
     pub provider: Option<belay_provider::Settings>,
+}
+
+fn default_connection_age() -> Duration {
+    Duration::from_mins(5)
 }
 
 /// Where the other services are.

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use belay_authority::Authority;
 use belay_client::Connection;
 use belay_recovery::{Peers, Recovery, Replicas};
+use belay_service::Readiness;
 use belay_service::database::{self, Schema};
 use belay_service::guard::Limits;
 use belay_service::server::{Listener, Server};
@@ -40,13 +41,14 @@ impl Stack {
     pub async fn start(home: &Home, lock: File) -> anyhow::Result<Self> {
         let settings = Settings::read(home)?;
         let termination = Termination::listen()?;
-        let telemetry = Telemetry::start("belay", &settings.telemetry)?;
+        let (readiness, _starting) = Readiness::starting();
+        let telemetry = Telemetry::start("belay", &settings.telemetry, &readiness)?;
         let postgres = belay_postgres::Server::start(&home.join("postgres")).await?;
         let open = async |schema: &Schema| {
-            schema.migrate(&postgres.url(belay_postgres::SUPERUSER)).await?;
-            schema.open(&database::Settings::new(postgres.url(schema.name))).await
+            schema.migrate(&database::Settings::new(postgres.url(belay_postgres::SUPERUSER))).await?;
+            schema.attach(&database::Settings::new(postgres.url(schema.name)), &readiness).await
         };
-        let (authority_pool, recovery_pool, workspace_pool) = tokio::try_join!(
+        let (of_authority, of_recovery, of_workspace) = tokio::try_join!(
             open(&belay_authority::SCHEMA),
             open(&belay_recovery::SCHEMA),
             open(&belay_workspace::SCHEMA)
@@ -55,24 +57,24 @@ impl Stack {
         let keys = home.join("keys");
         std::fs::create_dir_all(&keys).with_context(|| format!("cannot create {keys:?}"))?;
         let authority = belay_authority::Settings::new(keys.join("authority.secret"));
-        write_tokens(&keys, &belay_authority::bootstrap(&authority, &authority_pool, COMPANY).await?)?;
+        write_tokens(&keys, &belay_authority::bootstrap(&authority, &of_authority.pool, COMPANY).await?)?;
 
         let (stop_recovery, stop_the_rest) = (CancellationToken::new(), CancellationToken::new());
-        let (mut server, own) = (Server::default(), Connection::new(&home.address(), None)?);
+        let (mut server, own) = (Server::new(readiness, Duration::ZERO), Connection::new(&home.address(), None)?);
         // The services call each other at once. Their connection waits in the backlog until the server runs.
         let listener =
             Listener::bind_unix(&home.socket()).with_context(|| format!("cannot listen on {:?}", home.socket()))?;
         let limits = Limits::default();
-        let authority = Authority::start(&authority, limits, authority_pool, &mut server, &stop_the_rest).await?;
+        let authority = Authority::start(&authority, limits, of_authority, &mut server, &stop_the_rest).await?;
         let as_workspace = own.authority(&home.token("workspace")?);
-        belay_workspace::start(&settings.workspace, limits, workspace_pool, as_workspace, &mut server, &stop_the_rest)
+        belay_workspace::start(&settings.workspace, limits, of_workspace, as_workspace, &mut server, &stop_the_rest)
             .await?;
 
         let peers = Peers { authority: own.clone(), workspace: Some(own), token: home.token("recovery")? };
         let recovery = Recovery::start(
             settings.recovery,
             limits,
-            recovery_pool,
+            of_recovery,
             peers,
             Replicas::OnlyThisOne,
             &mut server,

@@ -1,6 +1,8 @@
 //! What time alone does to a task. [`deadlines`] says when the worker must call [`tick`], and they read the same
 //! fields, so the worker neither wakes for nothing nor sleeps through anything.
 
+use std::time::Duration;
+
 use belay_service::Time;
 
 use super::action::{self, ActionCause, Owner};
@@ -11,6 +13,9 @@ use super::save::{Save, SaveState, rearm};
 use super::task::Monitor;
 use super::{EventKind, Moment, TaskState, effect, start};
 use crate::Settings;
+
+/// How late a step may be before it is missed.
+pub const GRACE: Duration = Duration::from_secs(60);
 
 /// The worker's queues, most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]

@@ -6,6 +6,7 @@
 mod actions;
 pub mod agenda;
 mod blockers;
+pub mod census;
 mod companies;
 mod connections;
 mod continuations;

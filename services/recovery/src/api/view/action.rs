@@ -1,7 +1,5 @@
 //! An action as the API shows it.
 
-use std::time::Duration;
-
 use belay_api::recovery as wire;
 use belay_api::recovery::ActionProgress;
 use belay_api::time::{from_timestamp, timestamp};
@@ -10,11 +8,9 @@ use belay_service::{Goal, Time};
 use super::{View, number, text};
 use crate::rules::action::{Action, ActionCause, ActionKind, ActionOutcome, Owner};
 use crate::rules::continuation::WaitReason;
+use crate::rules::due::GRACE;
 use crate::rules::save::{Save, SavePhase};
 use crate::rules::{episode, usable};
-
-/// How late a step may be before it shows as missed.
-const GRACE: Duration = Duration::from_secs(60);
 
 impl View<'_> {
     pub fn action(&self, action: &Action) -> wire::Action {
