@@ -69,11 +69,11 @@ impl Pods {
     }
 
     pub async fn verify(&self, pod: &PodRef) -> Result<(), Refusal> {
-        self.cluster.verify(pod).await.map_err(refusal(Reason::SandboxMismatch))
+        self.cluster.verify(pod).await.map_err(unregistered)
     }
 
     pub async fn keep(&self, pod: &PodRef) -> Result<(), Refusal> {
-        self.cluster.keep(pod).await.map_err(refusal(Reason::SandboxMismatch))
+        self.cluster.keep(pod).await.map_err(unregistered)
     }
 
     pub async fn look(&self, pod: &PodRef) -> Result<Liveness, Refusal> {
@@ -84,8 +84,8 @@ impl Pods {
         self.cluster.stop(pod, self.stop_patience).await.map(liveness).map_err(refusal(Reason::ProviderFailed))
     }
 
-    pub async fn destroy(&self, pod: &PodRef) -> Result<(), Refusal> {
-        self.cluster.destroy(pod).await.map_err(refusal(Reason::ProviderFailed))
+    pub async fn destroy(&self, pod: &PodRef, was_filled: bool) -> Result<(), Refusal> {
+        self.cluster.destroy(pod, was_filled).await.map_err(refusal(Reason::ProviderFailed))
     }
 
     /// Starts a saver, and returns its archive once it has called. `filled` is what the sandbox was filled with.
@@ -149,6 +149,14 @@ fn refusal(unfit: Reason) -> impl Fn(Error) -> Refusal {
     }
 }
 
+/// A pod waits out an outage, and spends none of its task's continuations on it.
+fn unregistered(error: Error) -> Refusal {
+    if error.is_outage() {
+        return Reason::Unavailable.because(cut_to_fit(&error.to_string()));
+    }
+    refusal(Reason::SandboxMismatch)(error)
+}
+
 pub fn proof(proof: belay_kubernetes::Proof) -> Proof {
     match proof {
         belay_kubernetes::Proof::Terminated => Proof::PodTerminated,
@@ -163,5 +171,6 @@ fn liveness(verdict: Verdict) -> Liveness {
         Verdict::Alive => Liveness::Alive,
         Verdict::Stopped(seen) => Liveness::Stopped(proof(seen)),
         Verdict::Unknown(why) => Liveness::Unknown(Reason::StopUnproven.because(why)),
+        Verdict::Untraceable => Liveness::Unknown(Reason::NotFound.because("the pod and its claim are gone")),
     }
 }

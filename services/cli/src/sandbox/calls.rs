@@ -1,23 +1,28 @@
 //! A pod's and a saver's calls to the workspace service.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, anyhow};
 use belay_api::provider::send_files_request::Content;
 use belay_api::provider::{Incarnation, PodIncarnation, SendFilesRequest, incarnation};
 use belay_api::workspace::pull_sandbox_response::Step;
 use belay_api::workspace::*;
-use belay_api::{Refusal, volume_mark};
-use belay_client::{Address, Connection, Token, request_id};
+use belay_api::{Reason, Refusal, volume_mark};
+use belay_client::{Address, Backoff, Connection, Token, request_id};
 use belay_kubernetes::{SAVER_MARK, SAVER_TOKEN};
-use belay_provider::files::{blocking, cannot, export};
+use belay_provider::files::{blocking, export};
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt, stream};
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
 use super::volume::Volume;
 use crate::Usage;
 use crate::session::{Session, tls, variable};
 
-pub fn required(name: &str) -> Result<String, Usage> {
+/// How long a saver tries to reach its replica. A new pod's network policy may lag behind its start.
+const SAVER_PATIENCE: Duration = Duration::from_secs(30);
+
+fn required(name: &str) -> Result<String, Usage> {
     let unset =
         || Usage(format!("{name} is not set: this runs in a pod, and `belay sandbox --help` lists its variables"));
     variable(name).map(|value| value.to_string_lossy().into_owned()).ok_or_else(unset)
@@ -65,35 +70,21 @@ impl Hold {
         let (confirm, confirmation) = mpsc::unbounded();
         let requests = stream::iter([first.clone()]).chain(confirmation);
         let mut replies = self.session.workspace(None).pull_sandbox(requests).await?.into_inner();
-        let mut next = async || {
-            let step = replies.message().await?.and_then(|reply| reply.step);
-            step.ok_or_else(|| Status::unavailable("the fill broke off"))
-        };
-        let mut step = next().await?;
+        let step = next(&mut replies).await?;
         if let Step::Filled(filled) = step {
             return Ok(Response::new(filled));
         }
 
-        let (mut pieces, archive) = mpsc::channel(4);
-        let staging = volume.staging().map_err(cannot("write the volume"))?;
-        let receive = async {
-            while let Step::Tar(tar) = step {
-                // An unpacker that has gone has its own error to tell.
-                let _ = pieces.send(Ok(tar)).await;
-                step = next().await?;
-            }
-            pieces.close_channel();
-            Ok(step)
-        };
-        let (Step::SentSnapshotId(snapshot), files) = tokio::try_join!(receive, staging.stage(archive.boxed()))? else {
-            return Err(Status::internal("the archive had no end"));
-        };
-        let (own, mark) = (volume.clone(), volume_mark(&self.run, snapshot));
-        blocking(move || own.take(files, &mark).map_err(cannot("write the volume"))).await?;
+        let (staging, (pieces, archive)) = (volume.staging().map_err(unwritable)?, mpsc::channel(4));
+        // Both are awaited, so that an unpacker whose stream broke is not at work beside the next.
+        let (snapshot, files) = tokio::join!(receive(step, &mut replies, pieces), staging.stage(archive.boxed()));
+        let (own, mark) = (volume.clone(), volume_mark(&self.run, snapshot?));
+        let files = files.map_err(|status| unwritable(status.message()))?;
+        blocking(move || own.take(files, &mark).map_err(unwritable)).await?;
 
         // A call that has ended says why in its next reply.
         let _ = confirm.unbounded_send(PullSandboxRequest { written: true, ..first });
-        match next().await? {
+        match next(&mut replies).await? {
             Step::Filled(filled) => Ok(Response::new(filled)),
             Step::Tar(_) | Step::SentSnapshotId(_) => Err(Status::internal("the archive went on after its end")),
         }
@@ -113,24 +104,59 @@ impl Hold {
     }
 }
 
-/// A saver's one call. Its token works once, so a failure is left to the save's next attempt.
+async fn next(replies: &mut Streaming<PullSandboxResponse>) -> Result<Step, Status> {
+    let step = replies.message().await?.and_then(|reply| reply.step);
+    step.ok_or_else(|| Status::unavailable("the fill broke off"))
+}
+
+/// Passes an archive on, and returns its snapshot.
+async fn receive(
+    mut step: Step,
+    replies: &mut Streaming<PullSandboxResponse>,
+    mut pieces: mpsc::Sender<Result<Vec<u8>, Status>>,
+) -> Result<String, Status> {
+    loop {
+        match step {
+            // An unpacker that has gone has its own error to tell.
+            Step::Tar(tar) => _ = pieces.send(Ok(tar)).await,
+            Step::SentSnapshotId(snapshot) => return Ok(snapshot),
+            Step::Filled(_) => return Err(Status::internal("the archive had no end")),
+        }
+        step = next(replies).await?;
+    }
+}
+
+/// With a code that is not repeated: a full or read-only volume is no outage of Belay's.
+fn unwritable(cause: impl std::fmt::Display) -> Status {
+    Status::failed_precondition(format!("cannot write the sandbox's volume: {cause}"))
+}
+
+/// A saver's work. Its token is spent by the first call that arrives, and a later failure is left to the next attempt.
 pub async fn save(volume: &Volume) -> anyhow::Result<()> {
     let (address, token) =
         (parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?, parsed(SAVER_TOKEN, Token::new)?);
-    let only = |content| stream::iter([content]).boxed();
-    let (contents, fault) = match volume.check(&required(SAVER_MARK)?) {
-        Ok(Ok(())) => {
-            let content =
-                |piece: Result<_, Status>| piece.map_or_else(|it| Content::Failure(it.message().into()), Content::Tar);
-            (export(volume.files(), ()).map(content).boxed(), None)
-        }
-        Ok(Err(why)) => (only(Content::WrongRoot(why.clone())), Some(why)),
-        Err(error) => (only(Content::Failure(error.to_string())), Some(format!("cannot read the volume: {error}"))),
+    let fault = match volume.check(&required(SAVER_MARK)?) {
+        Ok(checked) => checked.err().map(Content::WrongRoot),
+        Err(error) => Some(Content::Failure(format!("cannot read the volume: {error}"))),
     };
-    let requests = contents.map(|content| SendFilesRequest { content: Some(content) });
-    let sent = Connection::new(&address, tls()?.as_ref())?.saver(&token).send_files(requests).await;
-    match fault {
-        Some(why) => Err(anyhow!(why)),
-        None => sent.map(drop).map_err(Refusal::from).with_context(|| format!("cannot send the files to {address}")),
+    let mut replica = Connection::new(&address, tls()?.as_ref())?.saver(&token);
+    let (began, mut backoff) = (Instant::now(), Backoff::default());
+    let sent = loop {
+        let content =
+            |piece: Result<_, Status>| piece.map_or_else(|it| Content::Failure(it.message().into()), Content::Tar);
+        let contents = match fault.clone() {
+            Some(fault) => stream::iter([fault]).boxed(),
+            None => export(volume.files(), ()).map(content).boxed(),
+        };
+        let requests = contents.map(|content| SendFilesRequest { content: Some(content) });
+        match replica.send_files(requests).await.map_err(Refusal::from) {
+            Err(refusal) if refusal.reason == Reason::Unavailable && began.elapsed() < SAVER_PATIENCE => {}
+            sent => break sent,
+        }
+        backoff.wait().await;
+    };
+    if let Some(Content::WrongRoot(why) | Content::Failure(why)) = fault {
+        return Err(anyhow!(why));
     }
+    sent.map(drop).with_context(|| format!("cannot send the files to {address}"))
 }

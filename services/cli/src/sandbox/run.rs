@@ -6,11 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::{Ending, FinishRunRequest, HeartbeatRequest, NextStep, RunFailure, RunResult};
 use belay_api::workspace::FillSandboxResponse;
 use belay_client::request_id;
+use futures::FutureExt;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 use tokio_util::sync::CancellationToken;
@@ -22,8 +23,8 @@ use crate::serve::Termination;
 use crate::session::Session;
 use crate::{Exit, args};
 
-/// After this, the end of the pod tells Belay in its place.
-const REPORT_PATIENCE: Duration = Duration::from_mins(10);
+/// How long a pod that was told to stop still tries to report. After that, its end tells Belay.
+const LAST_CHANCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,11 +37,15 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", value_parser = args::interval)]
     checkpoint: Option<Duration>,
     /// The pause between heartbeats: at most the interval that StartRun returned
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = args::interval)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = pause)]
     heartbeat: Duration,
     /// The command and its arguments
     #[arg(required = true, last = true)]
     command: Vec<OsString>,
+}
+
+fn pause(text: &str) -> Result<Duration, String> {
+    Some(args::delay(text)?).filter(|pause| !pause.is_zero()).ok_or_else(|| "it must be more than zero".into())
 }
 
 fn failure(ending: Ending, text: String) -> Report {
@@ -59,17 +64,28 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         stop.cancel();
         std::future::pending::<Infallible>().await
     };
-    let (report, exit) = tokio::select! {
-        ended = work(&arguments, &hold, &stop) => ended,
-        never = attend => match never {},
+    let work_and_report = async {
+        let (report, exit) = work(&arguments, &hold, &stop).await;
+        if let Err(error) = finish(&recovery, &hold.run, report, &stop).await {
+            say!("this ending was not recorded, and the files are saved all the same: {error:#}");
+        }
+        exit
     };
-    let request = FinishRunRequest { request_id: request_id(), run_id: hold.run.clone(), report: Some(report) };
-    let finish = recovery.call(request, async |request| recovery.as_platform().finish_run(request).await);
-    let finished = tokio::time::timeout(REPORT_PATIENCE, finish).await.context("Belay could not be reached");
-    if let Err(error) = finished.flatten() {
-        say!("this ending was not recorded, and the files are saved all the same: {error:#}");
+    tokio::select! {
+        exit = work_and_report => Ok(exit),
+        never = attend => match never {},
     }
-    Ok(exit)
+}
+
+/// Waits out any outage, since a pod that ends with no report is a lost run, and its work would be done again.
+async fn finish(recovery: &Session, run: &str, report: Report, stop: &CancellationToken) -> anyhow::Result<()> {
+    let request = FinishRunRequest { request_id: request_id(), run_id: run.into(), report: Some(report) };
+    tokio::select! {
+        finished = recovery.call(request, async |request| recovery.as_platform().finish_run(request).await) => {
+            finished.map(drop)
+        }
+        () = stop.cancelled().then(|()| tokio::time::sleep(LAST_CHANCE)) => bail!("Belay could not be reached"),
+    }
 }
 
 /// Returns when Belay says that the run is over.

@@ -82,7 +82,7 @@ impl Work {
             match (&sandbox.incarnation, sandbox.state) {
                 (incarnation, _) if self.is_elsewhere(incarnation) => {}
                 (_, SandboxState::Spent) => self.remove_if_spent(&hold),
-                (_, _) if hold.proof.is_some() => {}
+                (incarnation, _) if hold.proof.is_some() => self.release_pod(incarnation),
                 (incarnation, _) if hold.state == HoldState::Open => self.watch(hold.clone(), incarnation.clone()),
                 (incarnation, _) => self.seek_proof(hold.clone(), incarnation.clone(), None),
             }
@@ -118,7 +118,7 @@ impl Work {
         let remove = async move || {
             match &sandbox.incarnation {
                 Incarnation::External(external) => work.providers.destroy(external).await?,
-                Incarnation::Pod(pod) => work.pods()?.destroy(pod).await?,
+                Incarnation::Pod(pod) => work.pods()?.destroy(pod, sandbox.filled.is_some()).await?,
                 Incarnation::Local(_) | Incarnation::Snapshot(_) => {}
             }
             work.files.blocking(move |files| files.remove_sandbox(key.run)).await?;

@@ -48,17 +48,27 @@ impl Work {
 
     pub(super) async fn store_proof(&self, key: HoldKey, incarnation: &Incarnation, proof: Proof) -> Result<Hold> {
         let hold = self.store.update(&Actor::system(key.company), key, |hold| hold.prove(incarnation, proof)).await?;
-        self.release_pod(incarnation);
+        self.proven(key, incarnation);
         Ok(hold)
     }
 
-    async fn try_to_stop(&self, hold: &Hold, incarnation: &Incarnation) -> Result<Hold> {
-        let liveness = match incarnation {
+    fn proven(&self, key: HoldKey, incarnation: &Incarnation) {
+        if let Some(search) = self.searches[0].get(key) {
+            search.job.cancel();
+        }
+        self.release_pod(incarnation);
+    }
+
+    async fn tell_to_stop(&self, hold: &Hold, incarnation: &Incarnation) -> Liveness {
+        match incarnation {
             Incarnation::Local(incarnation) => local(incarnation.stop(self.settings.stop_patience).await),
             Incarnation::External(external) => self.providers.stop(external, hold).await,
             Incarnation::Pod(pod) => async { self.pods()?.stop(pod).await }.await.unwrap_or_else(Liveness::Unknown),
             Incarnation::Snapshot(_) => Liveness::Stopped(Proof::NoProcesses),
-        };
+        }
+    }
+
+    async fn require_proof(&self, hold: &Hold, incarnation: &Incarnation, liveness: Liveness) -> Result<Hold> {
         match liveness {
             Liveness::Stopped(proof) => self.store_proof(hold.key, incarnation, proof).await,
             Liveness::Alive => Err(unproven("it was told to stop, and is still alive").into()),
@@ -68,7 +78,14 @@ impl Work {
 
     /// Stops the sandbox and stores the proof. Failing that, the search for one goes on.
     pub(super) async fn stop(&self, hold: &Hold, incarnation: &Incarnation) -> Result<Hold> {
-        self.try_to_stop(hold, incarnation)
+        let liveness = self.tell_to_stop(hold, incarnation).await;
+        // A watch may have stored the proof meanwhile, and let the pod go.
+        if let (Incarnation::Pod(_), Liveness::Unknown(_)) = (incarnation, &liveness)
+            && let proven @ Hold { proof: Some(_), .. } = self.store.hold(hold.key).await?
+        {
+            return Ok(proven);
+        }
+        self.require_proof(hold, incarnation, liveness)
             .await
             .inspect_err(|error| self.seek_proof(hold.clone(), incarnation.clone(), retry_after(error)))
     }
@@ -85,7 +102,13 @@ impl Work {
     }
 
     pub(super) fn seek_proof(&self, hold: Hold, incarnation: Incarnation, first: Option<Duration>) {
-        self.seek(0, hold.key, first, move |work| async move { work.try_to_stop(&hold, &incarnation).await });
+        self.seek(0, hold.key, first, move |work| async move {
+            match work.tell_to_stop(&hold, &incarnation).await {
+                // Nothing is left that could ever give a proof.
+                Liveness::Unknown(why) if why.reason == Reason::NotFound => Ok(hold),
+                liveness => work.require_proof(&hold, &incarnation, liveness).await,
+            }
+        });
     }
 
     pub(super) fn seek_copier_end(&self, key: HoldKey, copier: Process) {
@@ -102,11 +125,11 @@ impl Work {
         F: Future<Output = Result<Hold>> + Send,
     {
         let (work, longest) = (self.clone(), self.settings.probe_interval);
-        self.searches[search].join_or_start(key, (), |_| async move {
+        self.searches[search].join_or_start(key, (), |job| async move {
             let mut backoff = Backoff::new(FIRST_PAUSE.min(longest), longest);
             loop {
                 let pause = tokio::time::sleep(backoff.pause().max(at_least.unwrap_or_default()));
-                if work.shutdown.run_until_cancelled(pause).await.is_none() {
+                if !matches!(work.shutdown.run_until_cancelled(job.unless_cancelled(pause)).await, Some(Ok(()))) {
                     return Ok(());
                 }
                 match attempt.clone()(work.clone()).await {
@@ -184,10 +207,10 @@ impl Work {
             if self.look(&hold, &sandbox.incarnation).await == Liveness::Alive {
                 return alive("that sandbox is running");
             }
-            return self
-                .store
-                .attest(actor, key, attestation, |hold| hold.prove(&sandbox.incarnation, Proof::Attested))
-                .await;
+            let prove = |hold: &mut Hold| hold.prove(&sandbox.incarnation, Proof::Attested);
+            let attested = self.store.attest(actor, key, attestation, prove).await?;
+            self.proven(key, &sandbox.incarnation);
+            return Ok(attested);
         }
         if self.store.is_attested(key, owner).await? {
             return Ok(hold);

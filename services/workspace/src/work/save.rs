@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use belay_kubernetes::Saver;
 use belay_service::guard::Actor;
-use belay_service::{Error, Goal, HoldOutcome, Result};
+use belay_service::{Goal, HoldOutcome, Result};
 use belay_snapshot::SnapshotId;
 use tokio::time::timeout;
 
@@ -124,14 +124,14 @@ impl Work {
     /// The archive of a sandbox that is not on this machine.
     async fn remote_files(&self, hold: &Hold, incarnation: &Incarnation, job: &Job) -> Result<Option<Pieces>> {
         let save = job.save.load(Relaxed);
-        // Read afresh, since proving the stop may have taken long enough for another replica to take over.
-        let current = async || Ok::<_, Error>(self.store.hold(hold.key).await?.check_current(save)?);
         Ok(match (incarnation, hold.filled()) {
+            // The hold is read afresh: proving the stop may have taken long enough for another replica to take over.
             (Incarnation::External(external), _) => {
-                current().await.map(|()| Some(self.providers.read_files(external)))?
+                self.store.hold(hold.key).await?.check_current(save)?;
+                Some(self.providers.read_files(external))
             }
             (Incarnation::Pod(pod), Some(filled)) => {
-                current().await?;
+                self.store.hold(hold.key).await?.check_current(save)?;
                 Some(self.pods()?.read_files(Saver { sandbox: pod.clone(), save }, filled.contents()).await?)
             }
             _ => None,
