@@ -34,6 +34,7 @@ pub struct Deployment {
     postgres: Option<Server>,
     relay: Option<Relay>,
     pub tls: Option<Tls>,
+    variables: Vec<(&'static str, &'static str)>,
     ahead: Duration,
     scratch: TempDir,
 }
@@ -45,12 +46,22 @@ impl Deployment {
 
     /// `settings` is TOML that all three services get.
     pub async fn with(settings: &str, tls: Option<Tls>) -> Self {
+        Self::with_variables(settings, tls, Vec::new()).await
+    }
+
+    /// Every process gets `variables` too.
+    pub async fn with_variables(
+        settings: &str,
+        tls: Option<Tls>,
+        variables: Vec<(&'static str, &'static str)>,
+    ) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         super::template::copy_to(&scratch.path().join("postgres")).await;
         let postgres = Server::start(&scratch.path().join("postgres")).await.unwrap();
         let database = PgPoolOptions::new().connect_lazy(&postgres.url(SUPERUSER)).unwrap();
         let (services, postgres) = (Vec::new(), Some(postgres));
-        let mut deployment = Self { services, database, postgres, relay: None, tls, ahead: Duration::ZERO, scratch };
+        let mut deployment =
+            Self { services, database, postgres, relay: None, tls, variables, ahead: Duration::ZERO, scratch };
         fs::create_dir(deployment.path("roots")).unwrap();
         fs::write(deployment.path("belay.toml"), settings).unwrap();
 
@@ -68,6 +79,7 @@ impl Deployment {
 
     pub fn belay(&self, role: &str) -> Command {
         let mut command = belay();
+        command.envs(self.variables.iter().copied());
         let url = self.relay.as_ref().map_or_else(|| self.postgres().url(role), |relay| relay.url(role));
         command.env("BELAY_CONFIG", self.path("belay.toml")).env("BELAY_DATABASE__URL", url);
         command.env("BELAY_AUTHORITY__SECRET_FILE", self.path("authority.secret"));
