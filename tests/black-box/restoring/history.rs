@@ -121,10 +121,13 @@ async fn postgres(deployment: &Deployment, program: &str, flags: &[&str]) {
 }
 
 async fn fence(deployment: &Deployment, flags: &[&str]) -> Output {
-    Process::spawn(deployment.belay(SUPERUSER).arg("fence").args(flags)).output().await
+    Process::spawn(deployment.belay("admin").arg("fence").args(flags)).output().await
 }
 
 async fn restore(deployment: &mut Deployment) {
+    // As on a managed server, the administrator is no superuser.
+    let admin = "CREATE ROLE admin LOGIN IN ROLE belay_authority, belay_recovery, belay_workspace";
+    sqlx::query(admin).execute(&deployment.database).await.unwrap();
     fence(deployment, &[]).await.exited(1).said_only(&["belay_authority has", "belay_recovery has", "stop every"]);
     for name in SERVICES {
         deployment.service(name).process.kill().await;

@@ -72,8 +72,9 @@ pub async fn fence(dry_run: bool, json: bool, config: &Config) -> anyhow::Result
 /// A pool of the administrator's own connections that reaches one service's schema.
 async fn open(schema: &Schema, database: &database::Settings) -> anyhow::Result<PgPool> {
     let mut own = database.clone();
-    let separator = if own.url.contains('?') { '&' } else { '?' };
-    own.url = format!("{}{separator}options[search_path]={}", own.url, schema.name);
+    let direct = database.listen_url.as_ref().unwrap_or(&database.url);
+    let separator = if direct.contains('?') { '&' } else { '?' };
+    own.url = format!("{direct}{separator}options[search_path]={}", schema.name);
     schema.open(&own).await.context("a fence needs the administrator that `belay migrate` used, and no pooler")
 }
 
