@@ -227,7 +227,7 @@ async fn streams_carry_only_their_own_companys_news() {
 async fn equal_files_share_no_stored_object() {
     let (deployment, acme, globex) = two_companies().await;
     let store = deployment.path("data/objects");
-    let keys: Vec<_> = machine::files(&store).into_keys().collect();
+    let keys: Vec<_> = machine::files(&store).into_keys().filter(|key| !key.starts_with("marks/")).collect();
     let [ours, theirs] = [&acme, &globex].map(|company| {
         let prefix = format!("{}/{}/", company.id, company.made("workspace"));
         keys.iter().filter(|key| key.starts_with(&prefix)).map(|key| store.join(key)).collect::<Vec<_>>()

@@ -29,8 +29,10 @@ impl Disk {
         machine.configure(QUICK);
         machine.call(&["status"]).await.exited(0);
         machine.call(&["dev", "--stop"]).await.exited(0);
+        // A store's mark moves to the new disk with it.
         let script = format!(
-            r#"mount -t tmpfs -o size=1m small "$0" && echo mounted; read _; {next} "$0" && echo changed; read _"#
+            r#"cd "$0" && mount -t tmpfs -o size=1m small "$0" && {{ [ ! -e marks ] || cp -a marks "$0"; }} && cd / &&
+               echo mounted; read _; {next} "$0" && echo changed; read _"#
         );
         let mut unshare = Command::new("unshare");
         unshare.args(["--map-current-user", "--keep-caps"].iter().filter(|_| !geteuid().is_root()));

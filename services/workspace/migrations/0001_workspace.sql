@@ -136,13 +136,11 @@ CREATE TABLE attestations (
     FOREIGN KEY (company_id, run_id) REFERENCES holds
 );
 
--- Names the one object store that has this database's snapshots. `marked` once that store has an object of this name.
+-- The mark of the one object store that has this database's snapshots. The first replica to reach a store adds the row.
 CREATE TABLE store (
-    id     uuid NOT NULL DEFAULT gen_random_uuid(),
-    marked boolean NOT NULL DEFAULT false,
+    mark   uuid NOT NULL,
     single boolean PRIMARY KEY DEFAULT true CHECK (single)
 );
-INSERT INTO store DEFAULT VALUES;
 
 -- A row commits only after its data is durable.
 CREATE TABLE snapshots (

@@ -46,7 +46,7 @@ impl Key {
         let read = || {
             let pem = std::fs::read_to_string(path)?;
             anyhow::ensure!(pem.contains("PUBLIC KEY"), "it has no public key");
-            Ok(Self(DecodingKey::from_ed_pem(pem.as_bytes())?))
+            anyhow::Ok(Self(DecodingKey::from_ed_pem(pem.as_bytes())?))
         };
         read().with_context(|| format!("cannot use {path:?} as an Ed25519 public key in PEM"))
     }
@@ -59,12 +59,13 @@ impl Key {
         (validation.leeway, validation.validate_nbf) = (SKEW, true);
         let decoded = jsonwebtoken::decode::<Claims>(token, &self.0, &validation);
         let claims = decoded.map(|token| token.claims).map_err(|error| match error.kind() {
-            ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => "its key did not sign",
+            ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => "is not by its key",
             ErrorKind::ExpiredSignature => "has expired",
+            ErrorKind::ImmatureSignature => "is from the future",
             ErrorKind::InvalidAudience => "has another audience",
             _ => "is malformed",
         })?;
-        if claims.exp.checked_sub(claims.iat).is_none_or(|life| life > LONGEST_LIFE) {
+        if claims.exp.checked_sub(claims.iat).ok_or("is malformed")? > LONGEST_LIFE {
             return Err(format!("lives longer than {LONGEST_LIFE} s"));
         }
         if claims.iat > jsonwebtoken::get_current_timestamp() + SKEW {

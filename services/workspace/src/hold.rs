@@ -161,15 +161,20 @@ impl Hold {
         self.close();
     }
 
+    /// Whether its sandbox may have files that are neither saved nor given up.
+    pub fn owes_files(&self) -> bool {
+        self.outcome().is_none() || self.owed.is_some()
+    }
+
     /// Makes the caller the current save, if anything is left to save.
     pub fn begin_save(&mut self) {
         self.close();
-        self.save += u32::from(self.outcome().is_none() || self.owed.is_some());
+        self.save += u32::from(self.owes_files());
     }
 
     /// Reading a sandbox may resume it, so only the current save may, and only while its files are owed.
     pub fn check_current(&self, save: u32) -> Result<(), Refusal> {
-        if save == self.save && (matches!(self.state, HoldState::Closing { .. }) || self.owed.is_some()) {
+        if save == self.save && self.state != HoldState::Open && self.owes_files() {
             return Ok(());
         }
         Err(Reason::Unavailable.because("a later save of this hold has taken over"))

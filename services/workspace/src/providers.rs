@@ -16,7 +16,7 @@ use belay_service::Proof;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use tokio::time::timeout;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::archive::Pieces;
 use crate::hold::Hold;
@@ -41,7 +41,9 @@ impl Providers {
             Ok((name.clone(), connect().with_context(|| format!("cannot use the provider {name:?}"))?))
         });
         let keys = settings.providers.iter().filter_map(|(name, provider)| {
-            Some(absence::Key::read(provider.absence_key_file.as_ref()?).map(|key| (name.clone(), key)))
+            let key = absence::Key::read(provider.absence_key_file.as_ref()?);
+            let key = key.with_context(|| format!("check workspace.providers.{name}.absence_key_file"));
+            Some(key.map(|key| (name.clone(), key)))
         });
         Ok(Self {
             clients: clients.collect::<anyhow::Result<_>>()?,
@@ -89,8 +91,8 @@ impl Providers {
 
     /// A provider that cannot say how a sandbox is may still be able to sign that it is not running.
     async fn or_absent(&self, external: &External, hold: Option<&Hold>, seen: Liveness) -> Liveness {
-        let (Liveness::Unknown(why @ Refusal { retry_after: None, .. }), Some(hold), Some(key)) =
-            (&seen, hold, self.absence_keys.get(&external.provider))
+        let (hold, key) = (hold.filter(|hold| hold.proof.is_none()), self.absence_keys.get(&external.provider));
+        let (Liveness::Unknown(why @ Refusal { retry_after: None, .. }), Some(hold), Some(key)) = (&seen, hold, key)
         else {
             return seen;
         };
@@ -103,9 +105,15 @@ impl Providers {
         }
     }
 
+    /// A sandbox that its provider has forgotten proves nothing, but leaves nothing to destroy.
     pub async fn destroy(&self, external: &External) -> Result<(), Refusal> {
-        let request = DestroyRequest { sandbox: Some(external.sandbox.clone()) };
-        self.answer(external, self.client(external)?.destroy(request)).await.map(drop)
+        let (mut client, request) =
+            (self.client(external)?, DestroyRequest { sandbox: Some(external.sandbox.clone()) });
+        let destroy = client.destroy(request).map(|reply| match reply {
+            Err(status) if status.code() != Code::NotFound => Err(status),
+            Ok(_) | Err(_) => Ok(()),
+        });
+        self.answer(external, destroy).await
     }
 
     pub fn read_files(self: &Arc<Self>, external: &External) -> Pieces {

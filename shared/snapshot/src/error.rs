@@ -53,7 +53,10 @@ pub enum Error {
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },
 
-    #[error("cannot {action} {key} in the object store: {cause}")]
+    #[error("{rule}")]
+    InvalidBucket { rule: &'static str },
+
+    #[error("cannot {action} {key} in the object store: {}", with_root_cause(cause))]
     Store { action: &'static str, key: String, cause: Box<object_store::Error> },
 
     #[error("the operation was cancelled")]
@@ -69,6 +72,7 @@ impl Error {
             | Self::InvalidPath { .. }
             | Self::InvalidExclusions { .. }
             | Self::InvalidArchive { .. }
+            | Self::InvalidBucket { .. }
             | Self::DamagedPack { .. }
             | Self::MissingBlob { .. }
             | Self::MalformedBlob { .. } => true,
@@ -83,8 +87,11 @@ impl Error {
     /// Whether the store answered that it, or the right to use it, does not exist.
     pub fn is_misdirected(&self) -> bool {
         use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-        matches!(self, Self::Store { cause, .. }
-            if matches!(**cause, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. }))
+        // Only its text tells of a wrong region, an expired token or a refused listing.
+        const ANSWERS: [&str; 3] = ["redirect without LOCATION", "status code: 400", "status code: 403"];
+        let Self::Store { cause, .. } = self else { return false };
+        matches!(**cause, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. })
+            || ANSWERS.iter().any(|answer| cause.to_string().contains(answer))
     }
 
     /// Whether an object was not in the store.
@@ -111,6 +118,13 @@ impl Error {
     pub(crate) fn malformed(blob: BlobId, expected: &'static str) -> Self {
         Self::MalformedBlob { blob: blob.to_string(), expected }
     }
+}
+
+/// On one line. The client's own text omits why a connection failed.
+fn with_root_cause(error: &object_store::Error) -> String {
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let (text, root) = (error.to_string(), chain.last().map(ToString::to_string).unwrap_or_default());
+    if text.contains(&root) { text } else { format!("{text}: {root}") }.replace(['\r', '\n'], " ")
 }
 
 /// One of the [`Limits`](crate::Limits), with its value.

@@ -14,13 +14,17 @@ use crate::error::Error;
 use crate::id::SnapshotId;
 use crate::options::Scope;
 use crate::reader::Reader;
-use crate::storage::Repository;
+use crate::storage::{BlockNumber, Location, Repository};
 use crate::tree::{Kind, OmissionReason, Timestamp};
 
 pub(crate) const RECORD: u64 = 512;
 /// The pax keyword that marks an omitted entry.
 pub(crate) const OMITTED: &str = "BELAY.omitted";
 pub(crate) const WRITE: &str = "write the archive";
+/// How many blocks are asked for at once. The reader's cache must hold that many.
+const READ_AHEAD: usize = 8;
+/// About the most memory that headers take while they wait for those blocks.
+const WAITING_BYTES: usize = 2 << 20;
 
 impl Repository {
     /// Writes a snapshot to `out` as a tar archive. Omitted entries are left out, and holes become zeros.
@@ -34,6 +38,7 @@ impl Repository {
         let reader = self.reader()?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
         let mut walk = reader.walk(snapshot.root())?;
+        let mut batch = Batch::default();
         while let Some(entry) = walk.next()? {
             let member = match &entry.kind {
                 Kind::File(content) => Member::File { size: content.size },
@@ -41,12 +46,14 @@ impl Repository {
                 Kind::Symlink(target) => Member::Symlink(target),
                 Kind::Omitted(_) => continue,
             };
-            write_header(&walk.directory().join(&entry.name), member, entry.mode, entry.mtime, &mut out)
+            write_header(&walk.directory().join(&entry.name), member, entry.mode, entry.mtime, &mut batch.framing)
                 .map_err(&failed)?;
             if let Kind::File(content) = &entry.kind {
-                write_content(&reader, content, &mut out)?;
+                batch.add_content(&reader, content, &mut out)?;
             }
+            batch.write_if_full(&reader, &mut out)?;
         }
+        batch.write(&reader, &mut out)?;
         if let Some((root, paths)) = scope.unsaved {
             root.walk_unsaved(paths, &mut |path, found, status| root.write_member(path, found, status, &mut out))?;
         }
@@ -127,15 +134,49 @@ fn decimal(time: Timestamp) -> String {
     format!("{sign}{}.{:09}", nanos.unsigned_abs() / SECOND, nanos.unsigned_abs() % SECOND)
 }
 
-fn write_content(reader: &Reader, content: &Content, out: &mut impl Write) -> Result<(), Error> {
-    for chunk in reader.chunks(content)? {
-        let written = match reader.locate(chunk)? {
-            Some(location) => out.write_all(&reader.blob(location)?),
-            None => write_zeros(chunk.length, out),
-        };
-        written.map_err(Error::system(WRITE))?;
+/// The next stretch of an archive, gathered so that the blocks which it needs can be fetched together.
+#[derive(Default)]
+struct Batch {
+    /// Headers and padding.
+    framing: Vec<u8>,
+    /// How much of the framing comes before each chunk, its blob unless it is a hole, and its length.
+    chunks: Vec<(usize, Option<Location>, u64)>,
+    missing: Vec<BlockNumber>,
+}
+
+impl Batch {
+    fn add_content(&mut self, reader: &Reader, content: &Content, out: &mut impl Write) -> Result<(), Error> {
+        for chunk in reader.chunks(content)? {
+            let blob = reader.locate(chunk)?;
+            self.chunks.push((self.framing.len(), blob, chunk.length));
+            let is_missing = |block: &BlockNumber| !self.missing.contains(block) && !reader.has_cached(*block);
+            let missing = blob.map(|blob| blob.block).filter(is_missing);
+            self.missing.extend(missing);
+            self.write_if_full(reader, out)?;
+        }
+        self.framing.resize(self.framing.len() + (content.size.wrapping_neg() % RECORD) as usize, 0);
+        Ok(())
     }
-    write_zeros(content.size.wrapping_neg() % RECORD, out).map_err(Error::system(WRITE))
+
+    fn write_if_full(&mut self, reader: &Reader, out: &mut impl Write) -> Result<(), Error> {
+        let waiting = self.framing.len() + size_of_val(&self.chunks[..]);
+        if self.missing.len() < READ_AHEAD && waiting < WAITING_BYTES { Ok(()) } else { self.write(reader, out) }
+    }
+
+    fn write(&mut self, reader: &Reader, out: &mut impl Write) -> Result<(), Error> {
+        let (Self { framing, chunks, missing }, failed) = (std::mem::take(self), Error::system(WRITE));
+        reader.prefetch(&missing)?;
+        let mut written = 0;
+        for (end, blob, length) in chunks {
+            out.write_all(&framing[written..end]).map_err(&failed)?;
+            written = end;
+            match blob {
+                Some(blob) => out.write_all(&reader.blob(blob)?).map_err(&failed)?,
+                None => write_zeros(length, out).map_err(&failed)?,
+            }
+        }
+        out.write_all(&framing[written..]).map_err(failed)
+    }
 }
 
 pub(crate) fn write_zeros(length: u64, out: &mut impl Write) -> io::Result<()> {

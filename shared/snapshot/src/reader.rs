@@ -167,6 +167,19 @@ impl Reader {
         block.blob(location)
     }
 
+    /// Whether a block is in the cache, where it now counts as just used.
+    pub(crate) fn has_cached(&self, block: BlockNumber) -> bool {
+        lock(&self.cache).blocks.get(&block).is_some()
+    }
+
+    /// Brings blocks into the cache, all at once.
+    pub(crate) fn prefetch(&self, numbers: &[BlockNumber]) -> Result<(), Error> {
+        for (number, block) in numbers.iter().zip(self.catalog.fetch_all(numbers)?) {
+            lock(&self.cache).insert(*number, block);
+        }
+        Ok(())
+    }
+
     /// Frees the cached blocks.
     pub(crate) fn into_catalog(self) -> Catalog {
         self.catalog

@@ -246,7 +246,8 @@ impl Stage {
 
     /// Flips a bit in the first block of each of a workspace's packs.
     pub fn damage_store(&self, workspace: &str) {
-        let company = fs::read_dir(self.deployment.path("data/objects")).unwrap().next().unwrap().unwrap();
+        let mut top = fs::read_dir(self.deployment.path("data/objects")).unwrap().map(Result::unwrap);
+        let company = top.find(|entry| entry.file_name() != "marks").unwrap();
         for pack in fs::read_dir(company.path().join(workspace).join("packs")).unwrap().map(Result::unwrap) {
             let mut bytes = fs::read(pack.path()).unwrap();
             bytes[12] ^= 1;

@@ -43,6 +43,7 @@ impl Api {
         let (company, workspace) = (caller.company()?, input::uuid("workspace_id", &request.workspace_id)?);
         let (permit, watch) = self.watch_workspace::<op::ExportSnapshot>(&caller, workspace).await?;
         let (work, to) = (self.work.open(&permit), wire::parse_snapshot_id("snapshot_id", &request.snapshot_id)?);
+        work.check_store().await?;
         work.store.check_snapshot(company, workspace, to).await?;
         if request.base_snapshot_id.is_empty() {
             let pieces = work.files.pieces(company, workspace, to);

@@ -152,6 +152,7 @@ impl Api {
             let attachment =
                 work.store.attachment(company, &request.task_id, input::uuid("attachment_ids", id)?).await?;
             let (workspace, snapshot) = (attachment.workspace_id, attachment.snapshot()?);
+            work.check_store().await?;
             work.files.blocking(move |files| files.verify(company, workspace, snapshot)).await?;
             snapshot_ids.push(attachment.snapshot_id);
         }
@@ -205,6 +206,7 @@ impl Api {
         input::id("task_id", &request.task_id)?;
         let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &request.attachment_id)?);
         let attachment = work.store.attachment(company, &request.task_id, id).await?;
+        work.check_store().await?;
         let pieces = work.files.pieces(company, attachment.workspace_id, attachment.snapshot()?);
         Ok(watch.replies(pieces.map_ok(|tar| FetchAttachmentFilesResponse { tar }).err_into()))
     }

@@ -1,4 +1,4 @@
-//! The name of the object store that has this database's snapshots.
+//! The mark of the object store that has this database's snapshots.
 
 use belay_service::Result;
 use uuid::Uuid;
@@ -6,12 +6,13 @@ use uuid::Uuid;
 use super::Store;
 
 impl Store {
-    /// The name, and whether a store has been given it.
-    pub async fn store_mark(&self) -> Result<(Uuid, bool)> {
-        Ok(sqlx::query_as("SELECT id, marked FROM store").fetch_one(&self.0).await?)
+    pub async fn mark(&self) -> Result<Option<Uuid>> {
+        Ok(sqlx::query_scalar("SELECT mark FROM store").fetch_optional(&self.0).await?)
     }
 
-    pub async fn record_store_marked(&self) -> Result<()> {
-        Ok(sqlx::query("UPDATE store SET marked = true").execute(&self.0).await.map(drop)?)
+    /// Records a mark that a store has, unless another came first. Returns the one that counts.
+    pub async fn first_mark(&self, mark: Uuid) -> Result<Uuid> {
+        let insert = "INSERT INTO store VALUES ($1) ON CONFLICT (single) DO UPDATE SET single = true RETURNING mark";
+        Ok(sqlx::query_scalar(insert).bind(mark).fetch_one(&self.0).await?)
     }
 }

@@ -90,6 +90,7 @@ impl Work {
         key: RepositoryKey,
         work: impl FnOnce(&Repository) -> Result<T, belay_snapshot::Error> + Send + 'static,
     ) -> Result<T> {
+        self.check_store().await?;
         self.files.blocking(move |files| work(&files.repository(key.company, key.workspace)).map_err(storage)).await
     }
 

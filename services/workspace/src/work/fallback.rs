@@ -4,6 +4,7 @@
 //! reads and a token that no longer works. It does need one for a copier, which writes the directory itself.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use belay_api::Refusal;
 use belay_service::Result;
@@ -52,7 +53,7 @@ impl Work {
             }
             hold = self.without_copier(self.store.hold(key).await?).await?;
         }
-        let capture = self.capture(&hold, job).await;
+        let capture = self.capture(&hold, job).await?;
         let got_nothing_more = capture.export.is_none() && capture.owed.is_none();
         if got_nothing_more && self.store.hold(key).await?.next_step() == Step::SettleLost {
             return self.store.settle_lost(actor, key, capture.attached.as_ref()).await;
@@ -66,7 +67,7 @@ impl Work {
             return Ok(hold);
         }
         let hold = self.stop_if_possible(hold).await;
-        let capture = self.capture(&hold, job).await;
+        let capture = self.capture(&hold, job).await?;
         self.store.abandon(actor, hold.key, &capture, hold.untidy).await
     }
 
@@ -84,20 +85,24 @@ impl Work {
         }
     }
 
-    /// Never fails: what it cannot get stays owed, with the reason.
-    async fn capture(&self, hold: &Hold, job: &Arc<Job>) -> Capture {
+    /// What it cannot get stays owed, with the reason. Only the current save may say that: another was not let try.
+    async fn capture(&self, hold: &Hold, job: &Arc<Job>) -> Result<Capture> {
         let Some((incarnation, filled)) =
             hold.sandbox.as_ref().and_then(|it| Some((&it.incarnation, it.filled.clone()?)))
         else {
-            return Capture::default();
+            return Ok(Capture::default());
         };
         let owed = |why| Some(Owed { why, evidence: Some(hold.evidence) });
         match self.read_and_attach(hold, incarnation, &filled, job).await {
             Ok((export, attached)) => {
                 let why = "the changes were attached with no proof that the sandbox had stopped";
-                Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } }
+                Ok(Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } })
             }
             Err(error) => {
+                let now = self.store.hold(hold.key).await?;
+                if now.owes_files() {
+                    now.check_current(job.save.load(Relaxed))?;
+                }
                 let is_gone = hold.is_destroyed() || self.if_destroyed(hold, incarnation, job).await.is_some();
                 let (next_best, is_all_there_is) = match hold.exported.filter(|_| hold.outcome().is_some()) {
                     Some(earlier) => (self.attach(hold, filled.base, earlier, job).await, is_gone),
@@ -107,7 +112,7 @@ impl Work {
                     Ok(_) if is_all_there_is => None,
                     _ => owed(format!("the capture failed: {}", Refusal::from(error))),
                 };
-                Capture { export: None, attached: next_best.unwrap_or_default(), owed }
+                Ok(Capture { export: None, attached: next_best.unwrap_or_default(), owed })
             }
         }
     }

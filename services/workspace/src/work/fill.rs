@@ -8,6 +8,7 @@ use belay_git::Fault;
 use belay_service::guard::Actor;
 use belay_service::{Result, WorktreeFault};
 use belay_snapshot::{Saved, SnapshotId};
+use futures::{StreamExt, TryFutureExt};
 use tokio::sync::oneshot;
 
 use super::Work;
@@ -15,7 +16,7 @@ use crate::archive::Pieces;
 use crate::files::{Base, Files, checked, storage};
 use crate::flights::Job;
 use crate::hold::{Hold, HoldKey};
-use crate::sandbox::{Filled, Incarnation, Liveness};
+use crate::sandbox::{External, Filled, Incarnation, Liveness};
 use crate::store::packs::RepositoryKey;
 use crate::store::workspaces::Workspace;
 
@@ -190,6 +191,13 @@ impl Work {
         Ok(flight.outcome.await?)
     }
 
+    /// The hold is read afresh just before the call: once it has closed, the sandbox is its current save's alone.
+    fn read_while_open(&self, key: HoldKey, external: &External) -> Pieces {
+        let (store, pieces) = (self.store.clone(), self.providers.read_files(external));
+        let check = async move { store.hold(key).await?.check_open().map(|()| pieces) };
+        check.try_flatten_stream().boxed()
+    }
+
     /// Stores a checkpoint from an upload or, with none, from the sandbox.
     pub async fn store_checkpoint(
         &self,
@@ -202,7 +210,7 @@ impl Work {
         let (sandbox, filled) = hold.checkpointable().map(|(sandbox, filled)| (sandbox.incarnation.clone(), filled))?;
         let reading = job.clone();
         let pieces = match (upload, &sandbox) {
-            (None, Incarnation::External(external)) => Some(self.providers.read_files(external)),
+            (None, Incarnation::External(external)) => Some(self.read_while_open(key, external)),
             (None, Incarnation::Pod(_)) => {
                 return Err(Reason::SandboxMismatch
                     .because("a pod sends its own checkpoints: call UploadCheckpoint")

@@ -35,8 +35,9 @@ impl Work {
         })
     }
 
-    /// Comes before any snapshot is written, so that none goes where the other replicas will not look.
-    pub(super) async fn check_store(&self) -> Result<()> {
+    /// Comes before any use of the store, so that nothing is written where the other replicas will not look, and what
+    /// a wrong store lacks is never taken for lost or erased.
+    pub async fn check_store(&self) -> Result<()> {
         self.mark_store().await.map_err(|fault| match fault {
             Fault::Wrong(why) => Reason::StorageFailed.because(why).into(),
             Fault::Unreachable(error) => error,
@@ -45,31 +46,45 @@ impl Work {
 
     fn store_name(&self) -> String {
         match &self.settings.s3 {
-            Some(s3) => format!("the bucket {:?} of workspace.s3", s3.bucket),
-            None => format!("the store in {:?}", self.settings.data_dir),
+            Some(s3) if s3.prefix.is_empty() => format!("the bucket {:?} of workspace.s3", s3.bucket),
+            Some(s3) => format!("the prefix {:?} in the bucket {:?} of workspace.s3", s3.prefix, s3.bucket),
+            None => format!("the store {:?} in workspace.data_dir", self.settings.data_dir.join("objects")),
         }
     }
 
+    /// Callers do not queue here: in an outage, each would wait for the failures of all before it.
     async fn mark_store(&self) -> Result<(), Fault> {
+        if self.marked.initialized() {
+            return Ok(());
+        }
         let (objects, store) = (&self.files.objects, self.store_name());
         let fault = |error: belay_snapshot::Error| match error.is_misdirected() {
-            true => Fault::Wrong(format!("cannot use {store}: check its name and the credentials: {error}")),
+            true => {
+                Fault::Wrong(format!("cannot use {store}: check its name, its region and the credentials: {error}"))
+            }
             false => Fault::Unreachable(crate::files::storage(error).into()),
         };
-        let check = async || {
-            let (name, is_marked) = self.store.store_mark().await.map_err(Fault::Unreachable)?;
-            if !is_marked {
-                objects.mark(&name.to_string()).await.map_err(fault)?;
-                return self.store.record_store_marked().await.map_err(Fault::Unreachable);
+        let mark = match self.store.mark().await.map_err(Fault::Unreachable)? {
+            Some(mark) => mark,
+            // Replicas that start together each leave a mark of their own, so only one store can have the first.
+            None => {
+                let own = objects.mark().await.map_err(fault)?;
+                let first = self.store.first_mark(own).await.map_err(Fault::Unreachable)?;
+                if first != own {
+                    objects.unmark(own).await.map_err(fault)?;
+                }
+                first
             }
-            objects.has_mark(&name.to_string()).await.map_err(fault)?.then_some(()).ok_or_else(|| {
-                Fault::Wrong(format!(
-                    "{store} is not the one that has this database's snapshots, since it lacks marks/{name}: \
-                     every replica needs the same store, and one that is moved must be moved whole"
-                ))
-            })
         };
-        self.marked.get_or_try_init(check).await.copied()
+        if !objects.has_mark(mark).await.map_err(fault)? {
+            return Err(Fault::Wrong(format!(
+                "{store} is not the one that has this database's snapshots, since it lacks marks/{mark}: \
+                 every replica needs the same store, and one that is moved must be moved whole"
+            )));
+        }
+        objects.check_rights().await.map_err(fault)?;
+        let _ = self.marked.set(());
+        Ok(())
     }
 
     async fn check_cluster(&self) -> anyhow::Result<()> {
@@ -79,7 +94,11 @@ impl Work {
             Err(wrong @ (Unfit(_) | Refused { code: 401 | 403, .. })) => {
                 Err(wrong).context("cannot use workspace.kubernetes")
             }
-            other => Ok(other.unwrap_or_else(|error| tracing::warn!(%error, "pods cannot be used yet"))),
+            Err(error) => {
+                tracing::warn!(%error, "pods cannot be used yet");
+                Ok(())
+            }
+            Ok(()) => Ok(()),
         }
     }
 }

@@ -105,6 +105,7 @@ impl Work {
         job: &Arc<Job>,
         work: impl FnOnce(&Files, &Progress) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T> {
+        job.unless_cancelled(self.check_store()).await??;
         let watched = job.clone();
         job.unless_stalled(self.settings.stall, self.files.blocking(move |files| work(files, &watched.progress))).await
     }

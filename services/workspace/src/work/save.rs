@@ -105,7 +105,7 @@ impl Work {
         filled: Filled,
         job: &Arc<Job>,
     ) -> Result<Export> {
-        self.check_store().await?;
+        job.unless_cancelled(self.check_store()).await??;
         let (hold, reading) = (hold.clone(), job.clone());
         if let Incarnation::Snapshot(snapshot) = *incarnation {
             return self.on_disk(job, move |files, _| files.export_stored(&hold, &filled, snapshot)).await;

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use super::pack::{self, Index, Rejection};
@@ -138,10 +139,24 @@ impl Catalog {
 
     /// Fetches and decompresses a block, in one request.
     pub fn fetch(&self, block: BlockNumber) -> Result<Block, Error> {
+        self.decompress(block, self.repository.runtime.block_on(self.stored(block)))
+    }
+
+    /// The same for several blocks, whose requests are made at once.
+    pub fn fetch_all(&self, blocks: &[BlockNumber]) -> Result<Vec<Block>, Error> {
+        let stored = self.repository.runtime.block_on(join_all(blocks.iter().map(|block| self.stored(*block))));
+        blocks.iter().zip(stored).map(|(block, stored)| self.decompress(*block, stored)).collect()
+    }
+
+    async fn stored(&self, block: BlockNumber) -> Result<Bytes, Error> {
+        let Extent { pack, offset, stored_length, .. } = self.blocks[block.0 as usize];
+        self.repository.get(self.packs[pack], offset..offset + u64::from(stored_length)).await
+    }
+
+    fn decompress(&self, block: BlockNumber, stored: Result<Bytes, Error>) -> Result<Block, Error> {
         let extent = &self.blocks[block.0 as usize];
         let pack = self.packs[extent.pack];
-        let range = extent.offset..extent.offset + u64::from(extent.stored_length);
-        let stored = match self.repository.runtime.block_on(self.repository.get(pack, range)) {
+        let stored = match stored {
             Err(error) if error.is_gone() => return self.gather_moved(block, error),
             stored => stored?,
         };

@@ -4,6 +4,7 @@
 //! of processes may write at once, and one that dies leaves at worst a pack that no snapshot needs.
 
 mod catalog;
+mod mark;
 mod pack;
 mod packer;
 mod s3;
@@ -17,7 +18,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
@@ -33,7 +34,7 @@ pub(crate) use catalog::{Block, BlockNumber, Catalog, Location};
 pub(crate) use packer::{Class, Packer, Written};
 pub use s3::Bucket;
 
-const MARKS: &str = "marks";
+const CONCURRENT_DELETES: usize = 8;
 
 /// Where repositories are kept.
 #[derive(Clone, Debug)]
@@ -59,18 +60,30 @@ impl Store {
         Self { objects, local: None }
     }
 
-    /// Leaves a name in the store, by which it can be told from any other.
-    pub async fn mark(&self, name: &str) -> Result<(), Error> {
-        let key = Key::from_iter([MARKS, name]);
-        self.objects.put(&key, PutPayload::new()).await.map(drop).map_err(|cause| Error::store("write", &key, cause))
+    /// Deletes every repository under `prefix`, such as `<company>`.
+    pub fn erase(&self, prefix: &str, runtime: &Handle) -> Result<(), Error> {
+        let prefix = Key::from(prefix);
+        if let Some(local) = &self.local {
+            let top = local.path_to_filesystem(&prefix).map_err(|cause| Error::store("find", &prefix, cause))?;
+            return crate::remove_tree(&top).map_err(|cause| Error::io("delete", &top, cause));
+        }
+        runtime.block_on(async { self.delete(self.keys(&prefix).await?).await })
     }
 
-    pub async fn has_mark(&self, name: &str) -> Result<bool, Error> {
-        let key = Key::from_iter([MARKS, name]);
-        match self.objects.get(&key).await.map_err(|cause| Error::store("read", &key, cause)) {
-            Err(error) if error.is_gone() => Ok(false),
-            found => found.map(|_| true),
-        }
+    /// A listing counts as a transfer until it is dropped, so it is read to its end before any other request is made.
+    async fn keys(&self, prefix: &Key) -> Result<Vec<Key>, Error> {
+        let keys = self.objects.list(Some(prefix)).map_ok(|object| object.location);
+        keys.try_collect().await.map_err(|cause| Error::store("list", prefix, cause))
+    }
+
+    async fn delete(&self, keys: Vec<Key>) -> Result<(), Error> {
+        let deletes = stream::iter(keys).map(|key| async move {
+            match self.objects.delete(&key).await.map_err(|cause| Error::store("delete", &key, cause)) {
+                Err(error) if error.is_gone() => Ok(()),
+                deleted => deleted,
+            }
+        });
+        deletes.buffer_unordered(CONCURRENT_DELETES).try_collect().await
     }
 
     /// The repository under `prefix`, such as `<company>/<workspace>`. It does no I/O, and needs no creating.
@@ -136,17 +149,7 @@ impl Repository {
 
     /// Deletes packs that no snapshot needs and no save can come to rely on. It needs no free space.
     pub fn delete(&self, packs: &[PackId]) -> Result<(), Error> {
-        for key in packs.iter().map(|pack| self.key(*pack)) {
-            match self
-                .runtime
-                .block_on(self.store.objects.delete(&key))
-                .map_err(|cause| Error::store("delete", &key, cause))
-            {
-                Err(error) if !error.is_gone() => return Err(error),
-                Ok(()) | Err(_) => {}
-            }
-        }
-        Ok(())
+        self.runtime.block_on(self.store.delete(packs.iter().map(|pack| self.key(*pack)).collect()))
     }
 
     /// Deletes the temporary files that writers who died before `time` left in a local store.
