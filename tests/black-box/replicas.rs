@@ -25,6 +25,7 @@ use crate::support::deployment::Deployment;
 use crate::support::platform::{Platform, refused, result};
 use crate::support::probes::Replica;
 use crate::support::process::Process;
+use crate::support::tools::Port;
 use crate::support::{eventually, in_time};
 
 /// A deployment whose recovery service each scenario starts for itself.
@@ -74,9 +75,10 @@ async fn one_replica_at_a_time() {
 
 async fn a_start_names_what_is_wrong_with_the_database(rig: &mut Rig) {
     let old = Pooler::start(&rig.deployment, 0).await;
-    let path = |name| rig.deployment.path(name).display().to_string();
+    let (path, closed) = (|name| rig.deployment.path(name).display().to_string(), Port::reserve());
     let cases = [
         ("BELAY_DATABASE__URL", old.url("recovery"), "a pooler that does not keep prepared statements"),
+        ("BELAY_DATABASE__URL", format!("postgres://belay_recovery@127.0.0.1:{closed}/postgres"), "check database.url"),
         ("BELAY_DATABASE__LISTEN_URL", rig.pooler.url("recovery"), "do not arrive through database.listen_url"),
         ("BELAY_DATABASE__LISTEN_URL", String::new(), "do not arrive through database.url"),
         ("BELAY_DATABASE__LISTEN_URL", rig.pooler.direct.url("nobody"), "check database.listen_url"),

@@ -1,5 +1,6 @@
 //! TLS, mutual TLS, and the certificates and tokens that are replaced while the services run.
 
+mod names;
 mod pki;
 mod plain_http;
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Client, RequestBuilder};
 use serde_json::json;
 use tempfile::TempDir;
@@ -85,6 +86,19 @@ impl Bucket {
         let paths = listing["Entries"].as_array().into_iter().flatten().filter_map(|entry| entry["FullPath"].as_str());
         paths.filter_map(|path| path.rsplit('/').next()).map(String::from).collect()
     }
+
+    /// Adds an object that Belay did not write.
+    pub async fn put(&self, key: &str) {
+        let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        succeeds(client.put(format!("http://127.0.0.1:{}/buckets/{NAME}/{key}", self.ports[2][0])).body("x")).await;
+    }
+}
+
+/// Text that no other is like, and that compresses only to three quarters.
+pub fn noise(length: usize) -> String {
+    let mut bytes = vec![0; length / 4 * 3];
+    aws_lc_rs::rand::fill(&mut bytes).unwrap();
+    BASE64_STANDARD.encode(bytes)
 }
 
 async fn succeeds(request: RequestBuilder) {

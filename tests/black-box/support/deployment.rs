@@ -97,7 +97,8 @@ impl Deployment {
             .exited(0);
     }
 
-    pub async fn serve(&self, name: &'static str, listen: &str) -> Service {
+    /// The command of a service.
+    pub fn serving(&self, name: &str, listen: &str) -> Command {
         let mut command = self.belay(&format!("belay_{name}"));
         command
             .args(["serve", name])
@@ -106,7 +107,11 @@ impl Deployment {
         for peer in self.services.iter().filter(|peer| peer.name != "recovery") {
             command.env(format!("BELAY_PEERS__{}", peer.name.to_uppercase()), peer.address.to_string());
         }
-        let process = Process::spawn(&mut command);
+        command
+    }
+
+    pub async fn serve(&self, name: &'static str, listen: &str) -> Service {
+        let process = Process::spawn(&mut self.serving(name, listen));
         let address = process.prints("is listening on").await.rsplit(' ').next().unwrap().parse().unwrap();
         Service { name, address, process }
     }

@@ -7,6 +7,8 @@ pub mod cluster;
 pub mod collector;
 pub mod deciding;
 pub mod deployment;
+pub mod gateway;
+pub mod holds;
 pub mod input;
 pub mod issuer;
 pub mod machine;

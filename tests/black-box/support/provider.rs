@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use belay_api::provider::*;
 use belay_api::recovery::finish_run_request::Report;
@@ -21,6 +23,12 @@ use super::sandbox::{as_hold, fill};
 
 const TOKEN: &str = "the-token-of-the-test-provider";
 
+/// For signed absences.
+pub struct KeyFiles {
+    pub private: PathBuf,
+    pub public: PathBuf,
+}
+
 pub struct Provider {
     process: Process,
     /// Straight to the provider, past the proxy.
@@ -30,12 +38,13 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub async fn spawn() -> Self {
+    async fn spawn(keys: Option<&KeyFiles>) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         fs::write(scratch.path().join("token"), TOKEN).unwrap();
         let mut command = belay();
         command.args(["serve", "provider"]).env("BELAY_LISTEN", "127.0.0.1:0");
         command.env("BELAY_PROVIDER__DATA_DIR", scratch.path().join("data"));
+        command.envs(keys.map(|keys| ("BELAY_PROVIDER__ABSENCE_KEY_FILE", &keys.private)));
         let process = Process::spawn(command.env("BELAY_PROVIDER__TOKEN_FILE", scratch.path().join("token")));
         let address = process.prints("is listening on").await.rsplit(' ').next().unwrap().parse().unwrap();
         let connection = Connection::new(&address, None).unwrap();
@@ -52,6 +61,12 @@ impl Provider {
 
     pub async fn create(&self) -> SandboxRef {
         self.reference().create_sandbox(CreateSandboxRequest {}).await.unwrap().into_inner().sandbox.unwrap()
+    }
+
+    /// Leaves the provider with no record of a sandbox.
+    pub async fn forget(&self, run: &External) {
+        run.destroy().await;
+        fs::remove_dir_all(self.scratch.path().join("data/sandboxes").join(&run.sandbox.sandbox_id)).unwrap();
     }
 
     /// Starts a run of a task that exists, in a new sandbox that is registered and filled.
@@ -126,6 +141,11 @@ impl External {
         self.proxy.set(&self.sandbox, Some(fault));
     }
 
+    /// Has the proxy make the token of each signed absence.
+    pub fn answer_absence(&self, token: impl Fn(&ProveAbsenceRequest) -> String + Send + Sync + 'static) {
+        self.proxy.sign_with(&self.sandbox, Arc::new(token));
+    }
+
     /// Ends the fault, and releases the calls that it holds.
     pub fn mend(&self) {
         self.proxy.set(&self.sandbox, None);
@@ -160,10 +180,15 @@ pub async fn files(mut provider: ProviderClient, sandbox: &SandboxRef) -> Result
 impl Deployment {
     /// A deployment that knows a provider as "test". `settings` is further TOML.
     pub async fn with_provider(settings: &str) -> (Self, Provider) {
-        let provider = Provider::spawn().await;
+        Self::with_signing_provider(settings, None).await
+    }
+
+    pub async fn with_signing_provider(settings: &str, keys: Option<&KeyFiles>) -> (Self, Provider) {
+        let provider = Provider::spawn(keys).await;
         let (address, token) = (&provider.proxy.address, provider.scratch.path().join("token"));
+        let key = keys.map(|keys| format!("absence_key_file = {:?}\n", keys.public)).unwrap_or_default();
         let settings =
-            format!("{settings}\n[workspace.providers.test]\naddress = {address:?}\ntoken_file = {token:?}\n");
+            format!("{settings}\n[workspace.providers.test]\naddress = {address:?}\ntoken_file = {token:?}\n{key}");
         (Self::with(&settings, None).await, provider)
     }
 

@@ -1,6 +1,7 @@
 //! A `SandboxProviderService` that passes calls on to a real one, counts them, and fails as a test tells it to.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_api::provider::sandbox_provider_service_server::{SandboxProviderService, SandboxProviderServiceServer};
@@ -19,6 +20,7 @@ pub enum Call {
     WriteFiles,
     ReadFiles,
     Destroy,
+    ProveAbsence,
 }
 
 /// What is wrong with the calls about one sandbox.
@@ -42,8 +44,12 @@ pub enum Fault {
     Hang,
 }
 
+pub type Signer = Arc<dyn Fn(&ProveAbsenceRequest) -> String + Send + Sync>;
+
 #[derive(Default)]
 struct Record {
+    /// Answers ProveAbsence in the provider's place.
+    signer: Option<Signer>,
     fault: Option<Fault>,
     calls: HashMap<Call, usize>,
 }
@@ -73,6 +79,10 @@ impl Proxy {
 
     pub fn set(&self, sandbox: &SandboxRef, fault: Option<Fault>) {
         self.records.send_modify(|records| records.entry(sandbox.sandbox_id.clone()).or_default().fault = fault);
+    }
+
+    pub fn sign_with(&self, sandbox: &SandboxRef, signer: Signer) {
+        self.records.send_modify(|all| all.entry(sandbox.sandbox_id.clone()).or_default().signer = Some(signer));
     }
 
     pub fn calls(&self, sandbox: &SandboxRef, call: Call) -> usize {
@@ -171,5 +181,18 @@ impl SandboxProviderService for Proxy {
     async fn destroy(&self, request: Request<DestroyRequest>) -> Result<Response<DestroyResponse>, Status> {
         self.admit(&request.get_ref().sandbox, Call::Destroy).await?;
         self.as_caller(&request).destroy(request.into_inner()).await
+    }
+
+    async fn prove_absence(
+        &self,
+        request: Request<ProveAbsenceRequest>,
+    ) -> Result<Response<ProveAbsenceResponse>, Status> {
+        let question = request.get_ref();
+        self.admit(&question.sandbox, Call::ProveAbsence).await?;
+        let signer = self.records.borrow()[&question.sandbox.as_ref().unwrap().sandbox_id].signer.clone();
+        match signer {
+            Some(sign) => Ok(Response::new(ProveAbsenceResponse { token: sign(question) })),
+            None => self.as_caller(&request).prove_absence(request.into_inner()).await,
+        }
     }
 }
