@@ -232,6 +232,8 @@ impl Desk {
     pub async fn unchanged<T>(&self, task: &str, call: impl Future<Output = T>) -> T {
         let look =
             async || (self.task(task).await, self.deployment.count("SELECT count(*) FROM belay_recovery.events").await);
+        // What the worker still owes to earlier calls would count against this one.
+        self.settle().await;
         let before = look().await;
         let reply = call.await;
         assert_eq!(look().await, before);
