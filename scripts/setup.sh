@@ -68,6 +68,21 @@ need_postgres() {
     have initdb || system_install postgresql postgresql-server postgresql-server postgresql || conda_install postgresql
 }
 
+need_git() { have git || system_install git git git git || conda_install git; }
+
+# Real archivers, and the tools of the projects that the tests run in sandboxes.
+need_project_tools() {
+    need_git
+    have bsdtar || system_install libarchive-tools bsdtar bsdtar libarchive || conda_install libarchive
+    have_venv || { system_install python3-venv python3 python3 python && have_venv; } && return
+    # The cache goes first, since the system may have a python3 without venv.
+    [ -x "$cache/tools/bin/python3" ] || conda_install python
+    PATH=$cache/tools/bin:$PATH
+}
+
+# Debian packages ensurepip, which venv needs, apart from python3.
+have_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
+
 have_dovecot() { PATH=$PATH:/usr/sbin:/usr/local/sbin have dovecot; }
 
 # The tests start their own Dovecot, on loopback. Debian's package would also start one on every address, now and at

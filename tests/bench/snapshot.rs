@@ -1,22 +1,26 @@
 //! The snapshot engine beside restic, on a copy of a real tree.
 //!
 //! ```text
-//! cargo bench -p belay-snapshot -- /absolute/path/to/tree [ROUNDS]
+//! cargo bench -p belay-snapshot --bench snapshot -- /absolute/path/to/tree [ROUNDS]
 //! ```
 //!
 //! Every step is a process of its own, so that its time includes starting and its peak memory is its alone. The tools
 //! take turns to go first, the page cache is warm, and a step counts only if it did the work. Scratch files go under
 //! `TMPDIR`, which should be on a real disk. Without `restic` on the `PATH`, the engine runs alone.
 
-use std::fs::{self, File, OpenOptions};
+mod process;
+
+use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use belay_snapshot::{Limits, Options, Progress, Root, Store, remove_tree};
 use serde_json::{Value, json};
+
+use self::process::{Cost, run, sync};
 
 const STEPS: [&str; 4] = ["first save", "1% changed", "unchanged", "restore"];
 /// The engine reads a file again if it changed in the 3 s before the last save. That is not what is being measured.
@@ -31,7 +35,7 @@ fn main() -> Result<()> {
         [tree] => compare(tree.as_ref(), 5),
         [tree, rounds] => compare(tree.as_ref(), rounds.parse().context("ROUNDS is not a number")?),
         // `cargo test --all-targets` runs this with no arguments, and must not fail.
-        _ => Ok(writeln!(io::stderr(), "usage: cargo bench -p belay-snapshot -- /absolute/path/to/tree [ROUNDS]")?),
+        _ => Ok(writeln!(io::stderr(), "usage: cargo bench --bench snapshot -- /absolute/path/to/tree [ROUNDS]")?),
     }
 }
 
@@ -263,35 +267,6 @@ impl std::fmt::Display for Spread {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:.2} ({:.2} to {:.2})", self.median, self.least, self.most)
     }
-}
-
-struct Cost {
-    seconds: f64,
-    peak_mib: f64,
-}
-
-/// Runs a command to success, and returns what it cost and what it printed.
-fn run(command: &mut Command) -> Result<(Cost, String)> {
-    let program = command.get_program().to_owned();
-    let started = Instant::now();
-    let mut child = command.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {program:?}"))?;
-    let output = io::read_to_string(child.stdout.take().context("no pipe")?)?;
-    let mut status = 0;
-    // SAFETY: `rusage` holds only integers, so all zeros is a value of it.
-    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    // SAFETY: both pointers are to live locals, and nothing else waits for this child.
-    if unsafe { libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage) } < 0 {
-        bail!("cannot wait for {program:?}: {}", io::Error::last_os_error());
-    }
-    ensure!(status == 0, "{program:?} failed with wait status {status}: {output}");
-    Ok((Cost { seconds: started.elapsed().as_secs_f64(), peak_mib: usage.ru_maxrss as f64 / 1024.0 }, output))
-}
-
-/// Flushes the filesystem, so that no step pays for the writes of the one before.
-fn sync(path: &Path) -> Result<Duration> {
-    let started = Instant::now();
-    rustix::fs::syncfs(File::open(path)?)?;
-    Ok(started.elapsed())
 }
 
 fn files_in(dir: &Path) -> io::Result<Vec<PathBuf>> {

@@ -59,6 +59,12 @@ impl Repository {
                 }
             }
         }
+        // The other copies count as dead, and must not be deleted in favour of a damaged one.
+        for blob in reader.catalog.duplicated() {
+            if live[reader.catalog.position(blob.id)?].is_some() {
+                progress.advance(0, reader.blob(*blob)?.len() as u64)?;
+            }
+        }
         Ok(Census { reader, live })
     }
 }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::disk::is_zero;
 use crate::id::BlobId;
 
-const MIN_CHUNK: usize = 64 << 10;
+/// Also the step in which a hole grows.
+pub(crate) const MIN_CHUNK: usize = 64 << 10;
 const AVERAGE_CHUNK: usize = 256 << 10;
 /// Also the size of the largest file that is stored whole.
 pub(crate) const MAX_CHUNK: usize = 1 << 20;

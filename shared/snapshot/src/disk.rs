@@ -12,7 +12,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, SeekFrom};
+use rustix::io::Errno;
 
 use crate::error::Error;
 use crate::tree::{MODE_BITS, Timestamp};
@@ -167,6 +168,15 @@ pub(crate) fn read_at_most(file: &File, buffer: &mut [u8], offset: u64) -> io::R
         }
     }
     Ok(filled)
+}
+
+/// The length of the hole at `offset`: zero if there is data, or if the filesystem cannot say. It moves the file's position.
+pub(crate) fn hole_at(file: &File, offset: u64) -> u64 {
+    let end = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => rustix::fs::seek(file, SeekFrom::End(0)),
+        data => data,
+    };
+    end.map_or(0, |end| end.saturating_sub(offset))
 }
 
 /// Writes `bytes` into a part of `file` that was never written, and leaves a hole for each whole page of zeros.

@@ -3,16 +3,22 @@
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use crate::content::{self, Chunk, Content, Cut, Layout, MAX_CHUNK};
+use crate::content::{self, Chunk, Content, Cut, Layout, MAX_CHUNK, MIN_CHUNK};
+use crate::disk::is_zero;
 use crate::error::Error;
 use crate::storage::{Class, Packer, encode};
 
 /// How much of a large file is in memory at once. Its chunks are hashed and compressed in parallel.
 const WINDOW: usize = 4 * MAX_CHUNK;
 
-/// Fills as much of a buffer as it can from an offset in the file, and returns how much that was. It is read in order.
-pub(crate) trait Source: FnMut(&mut [u8], u64) -> Result<usize, Error> {}
-impl<F: FnMut(&mut [u8], u64) -> Result<usize, Error>> Source for F {}
+/// A file's bytes. They are read in order, and only a hole is ever passed over.
+pub(crate) trait Source {
+    /// Fills as much of a buffer as it can from an offset in the file, and returns how much that was.
+    fn read(&mut self, buffer: &mut [u8], offset: u64) -> Result<usize, Error>;
+
+    /// How many bytes from `offset` on are known to be zeros without reading them.
+    fn hole_at(&self, offset: u64) -> u64;
+}
 
 pub(crate) struct Ingest<'a> {
     pub packer: &'a Packer<'a>,
@@ -31,7 +37,7 @@ impl Ingest<'_> {
 
     fn store_whole(&self, size: usize, mut source: impl Source) -> Result<Content, Error> {
         let mut bytes = vec![0; size];
-        let read = source(&mut bytes, 0)?;
+        let read = source.read(&mut bytes, 0)?;
         let layout =
             if read == 0 { Layout::Empty } else { Layout::Whole(self.packer.put(Class::Data, &bytes[..read])?) };
         Ok(Content { size: read as u64, layout })
@@ -42,8 +48,17 @@ impl Ingest<'_> {
         let mut chunks = Vec::new();
         let (mut offset, mut carried) = (0, 0);
         loop {
+            // This passes over just the zeros that cutting would make a hole of, so the content is the same either way.
+            if is_zero(&window[..carried]) {
+                let zeros = carried as u64 + source.hole_at(offset).min(size - offset);
+                let length = zeros - zeros % MIN_CHUNK as u64;
+                if length > carried as u64 {
+                    content::append(&mut chunks, Chunk { length, blob: None });
+                    (offset, carried) = (offset + (length - carried as u64), 0);
+                }
+            }
             let wanted = (size - offset).min((window.len() - carried) as u64) as usize;
-            let read = source(&mut window[carried..carried + wanted], offset)?;
+            let read = source.read(&mut window[carried..carried + wanted], offset)?;
             offset += read as u64;
             let (filled, ends_file) = (carried + read, read < wanted || offset == size);
 

@@ -17,7 +17,7 @@ pub struct Saved {
     pub entries: u64,
     /// The sum of its files' lengths.
     pub bytes: u64,
-    /// How much of that was read from disk, because the stat cache could not vouch for it.
+    /// How much of that was read from disk, holes included, because the stat cache could not vouch for it.
     pub read_bytes: u64,
     /// How much the store grew.
     pub stored_bytes: u64,

@@ -47,7 +47,7 @@ impl Repository {
         into.check_room(plan.disk_bytes, options.limits.free_space_floor)?;
 
         let catalog = reader.into_catalog();
-        let sync_each = plan.entries() <= FEW_ENTRIES;
+        let sync_each = plan.entries() <= FEW_ENTRIES && options.scope.unsaved.is_none();
         let fill = Fill { root: into, plan: &plan, catalog: &catalog, options, sync_each, records: Mutex::default() };
         workers::run(&options.limits, || fill.write_tree())?;
 

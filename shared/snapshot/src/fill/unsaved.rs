@@ -105,6 +105,9 @@ impl Copier<'_> {
         }
         let mut offset = 0;
         while offset < size {
+            if size - offset > self.buffer.len() as u64 {
+                offset += disk::hole_at(source, offset).min(size - offset);
+            }
             let wanted = (size - offset).min(self.buffer.len() as u64) as usize;
             let read @ 1.. = disk::read_at_most(source, &mut self.buffer[..wanted], offset).map_err(failed)? else {
                 break;
@@ -121,8 +124,8 @@ impl Copier<'_> {
 
     fn make_room(&mut self, bytes: u64) -> Result<(), Error> {
         if self.room < bytes {
-            self.into.check_room(bytes, self.options.limits.free_space_floor)?;
-            self.room = STRIDE;
+            let reserve = |bytes| self.into.check_room(bytes, self.options.limits.free_space_floor).map(|()| bytes);
+            self.room = reserve(STRIDE).or_else(|_| reserve(bytes))?;
         }
         self.room -= bytes;
         Ok(())

@@ -11,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use tar::{EntryType, Header};
 
 use super::pax::Overrides;
+use super::sparse::Map;
 use crate::disk::is_zero;
 use crate::error::Error;
 use crate::export::RECORD;
@@ -25,6 +26,17 @@ const MAX_PADDING: u64 = 16 << 20;
 /// What Linux allows. A snapshot with more could never be filled.
 const MAX_NAME: usize = 255;
 const MAX_LINK_TEXT: usize = 4095;
+/// How the files begin that are most often sent in place of a plain tar archive.
+const COMPRESSORS: [(&[u8], &str); 8] = [
+    (b"\x1f\x8b", "gzip"),
+    (b"\x1f\x9d", "compress"),
+    (b"BZh", "bzip2"),
+    (b"\xfd7zXZ\0", "xz"),
+    (b"\x28\xb5\x2f\xfd", "zstd"),
+    (b"\x04\x22\x4d\x18", "lz4"),
+    (b"LZIP\x01", "lzip"),
+    (b"PK\x03\x04", "zip"),
+];
 
 pub struct Member {
     /// Plain names only, and none for the root.
@@ -40,8 +52,8 @@ pub struct Metadata {
 }
 
 pub enum Body {
-    /// This many bytes follow, and must be read before the next member.
-    File(u64),
+    /// Its stored bytes follow, and must be read before the next member.
+    File(Map),
     Directory,
     Symlink(OsString),
     HardLink(PathBuf),
@@ -79,10 +91,13 @@ impl<'a, R: Read> Archive<'a, R> {
                 EntryType::XGlobalHeader => {
                     let records = self.extension(&header)?;
                     self.global.apply(&records)?;
+                    if self.global.sparse.is_some() {
+                        return Err(Error::invalid_archive("a global header has a sparse map"));
+                    }
                     overrides.apply(&records)?;
                     continue;
                 }
-                _ => return member(&header, overrides).map(Some),
+                _ => return member(self, &header, overrides).map(Some),
             }
             awaits_member = true;
         }
@@ -114,16 +129,20 @@ impl<'a, R: Read> Archive<'a, R> {
         let mut header = Header::new_old();
         let padding = (self.position.wrapping_neg() % RECORD) as usize;
         self.read(&mut header.as_mut_bytes()[..padding])?;
-        self.read(header.as_mut_bytes())?;
-        if is_zero(header.as_bytes()) {
-            return Ok(None);
-        }
+        let start = self.position;
+        let is_whole = self.read_at_most(header.as_mut_bytes())? == RECORD as usize;
         let mut resummed = header.clone();
         resummed.set_cksum();
-        if header.cksum().ok() != resummed.cksum().ok() {
-            return Err(Error::invalid_archive(format!("there is no tar header at byte {}", self.position - RECORD)));
+        let compressor = COMPRESSORS.iter().find(|(magic, _)| start == 0 && header.as_bytes().starts_with(magic));
+        match compressor {
+            _ if is_whole && is_zero(header.as_bytes()) => Ok(None),
+            _ if is_whole && header.cksum().ok() == resummed.cksum().ok() => Ok(Some(header)),
+            Some((_, name)) => {
+                Err(Error::invalid_archive(format!("it is compressed with {name}: send a plain tar archive")))
+            }
+            None if is_whole => Err(Error::invalid_archive(format!("there is no tar header at byte {start}"))),
+            None => Err(Error::TruncatedArchive),
         }
-        Ok(Some(header))
     }
 
     /// Reads on from the marker's first record. Entries after a stray marker would otherwise pass for deletions.
@@ -152,8 +171,9 @@ impl<'a, R: Read> Archive<'a, R> {
     }
 }
 
-fn member(header: &Header, overrides: Overrides) -> Result<Member, Error> {
-    let name = overrides.path.unwrap_or_else(|| header.path_bytes().into_owned());
+fn member(archive: &mut Archive<impl Read>, header: &Header, mut overrides: Overrides) -> Result<Member, Error> {
+    let name = overrides.sparse.as_mut().and_then(|sparse| sparse.name.take()).or(overrides.path);
+    let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
     let path = relative_path(&name)?;
     let invalid = |what: &str| Error::invalid_archive(format!("{path:?} {what}"));
     let fields = header.as_old();
@@ -165,10 +185,13 @@ fn member(header: &Header, overrides: Overrides) -> Result<Member, Error> {
 
     let kind = header.entry_type();
     let body = match kind {
-        _ if overrides.is_sparse || kind.is_gnu_sparse() => return Err(invalid("is in a sparse format")),
+        EntryType::GNUSparse => Body::File(Map::old_gnu(archive, header, size, &invalid)?),
         // Before there was a type for directories, they were files whose name ends in a slash.
         EntryType::Regular if name.ends_with(b"/") && size == 0 => Body::Directory,
-        EntryType::Regular | EntryType::Continuous => Body::File(size),
+        EntryType::Regular | EntryType::Continuous => Body::File(match &overrides.sparse {
+            Some(records) => Map::pax(archive, records, size, &invalid)?,
+            None => Map::dense(size),
+        }),
         _ if size != 0 => return Err(invalid("has data but is not a file")),
         EntryType::Directory => Body::Directory,
         EntryType::Link => Body::HardLink(relative_path(&link)?),
@@ -180,6 +203,8 @@ fn member(header: &Header, overrides: Overrides) -> Result<Member, Error> {
         EntryType::Char | EntryType::Block => Body::Omitted(OmissionReason::Device),
         _ => return Err(invalid(&format!("has the unknown type {:?}", char::from(kind.as_byte())))),
     };
+    // Other systems give a link a mode. Linux could not fill it in.
+    let mode = if kind == EntryType::Symlink { 0o777 } else { mode };
     Ok(Member { path, metadata: Metadata { mode, mtime }, body })
 }
 
@@ -197,7 +222,7 @@ fn relative_path(bytes: &[u8]) -> Result<PathBuf, Error> {
 }
 
 /// A header's numeric field: octal text, or after a set top bit a big-endian number in two's complement.
-fn number<T: TryFrom<i128>>(field: &[u8]) -> Option<T> {
+pub fn number<T: TryFrom<i128>>(field: &[u8]) -> Option<T> {
     let (first, rest) = field.split_first()?;
     let value = if first & 0x80 != 0 {
         rest.iter().fold(i128::from((first << 1) as i8 >> 1), |value, byte| value << 8 | i128::from(*byte))

@@ -3,13 +3,18 @@
 mod archive;
 mod outline;
 mod pax;
+mod prune;
+mod sparse;
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::path::Path;
 
 use self::archive::{Archive, Body};
 use self::outline::Outline;
+use self::sparse::Expanded;
 use crate::error::Error;
+use crate::exclusions::Exclusions;
 use crate::ingest::Ingest;
 use crate::options::{Options, Quota};
 use crate::saved::Saved;
@@ -32,6 +37,15 @@ impl Repository {
     }
 
     fn import_above(&self, floor: Option<u64>, archive: impl Read, options: &Options) -> Result<Saved, Error> {
+        let (saved, has_ignore_file) = self.store_members(floor, archive, options)?;
+        match options.scope.exclusions {
+            Some(exclusions) if has_ignore_file && !exclusions.is_frozen() => self.prune(saved, exclusions, options),
+            Some(_) | None => Ok(saved),
+        }
+    }
+
+    /// Also says whether a `.belayignore` was among them.
+    fn store_members(&self, floor: Option<u64>, archive: impl Read, options: &Options) -> Result<(Saved, bool), Error> {
         options.progress.check()?;
         let catalog = Catalog::load(self)?;
         let packer = Packer::new(&catalog).with_floor(floor);
@@ -40,16 +54,17 @@ impl Repository {
         let quota = Quota::new(options.limits);
         let mut archive = Archive::new(archive, options.progress);
         let mut outline = Outline::new(&quota);
-        let (mut read_bytes, mut excluded) = (0, HashSet::new());
+        let (mut read_bytes, mut excluded, mut has_ignore_file) = (0, HashSet::new(), false);
+        let first_excluded = |path: &Path, is_directory| {
+            options.scope.exclusions?.first_excluded(path, is_directory, options.limits.max_depth())
+        };
 
         while let Some(member) = archive.next()? {
             options.progress.advance(1, 0)?;
-            let exclusions = options.scope.exclusions;
-            if let Some(path) =
-                exclusions.and_then(|it| it.first_excluded(&member.path, matches!(member.body, Body::Directory)))
-            {
-                if let Body::File(size) = member.body {
-                    skip(&mut archive, size, options)?;
+            has_ignore_file |= member.path.ends_with(Exclusions::FILE);
+            if let Some(path) = first_excluded(&member.path, matches!(member.body, Body::Directory)) {
+                if let Body::File(map) = member.body {
+                    skip(&mut archive, map.stored, options)?;
                 }
                 if excluded.insert(path.clone()) {
                     outline.add_leaf(&path, Default::default(), Kind::Omitted(OmissionReason::Excluded))?;
@@ -58,26 +73,23 @@ impl Repository {
             }
             match member.body {
                 // Its bytes came with a member that was passed over.
-                Body::HardLink(target) if exclusions.is_some_and(|it| it.first_excluded(&target, false).is_some()) => {
+                Body::HardLink(target) if first_excluded(&target, false).is_some() => {
                     outline.add_leaf(&member.path, Default::default(), Kind::Omitted(OmissionReason::Unreadable))?;
                 }
                 Body::Directory => outline.add_directory(&member.path, member.metadata)?,
                 Body::HardLink(target) => outline.add_hard_link(&member.path, target)?,
                 Body::Symlink(text) => outline.add_leaf(&member.path, member.metadata, Kind::Symlink(text))?,
                 Body::Omitted(reason) => outline.add_leaf(&member.path, Default::default(), Kind::Omitted(reason))?,
-                Body::File(size) => {
-                    quota.charge_bytes(size, || member.path.clone())?;
-                    let content = ingest.store(size, |buffer: &mut [u8], _| {
-                        archive.read(buffer)?;
-                        options.progress.advance(0, buffer.len() as u64).map(|()| buffer.len())
-                    })?;
-                    read_bytes += size;
+                Body::File(map) => {
+                    quota.charge_bytes(map.size, || member.path.clone())?;
+                    let content = ingest.store(map.size, Expanded::new(&mut archive, &map, options.progress))?;
+                    read_bytes += map.size;
                     outline.add_leaf(&member.path, member.metadata, Kind::File(content))?;
                 }
             }
         }
         let (tree, tally) = outline.store(&packer, options.progress)?;
-        Ok(tally.into_saved(tree, read_bytes, packer.finish()?))
+        Ok((tally.into_saved(tree, read_bytes, packer.finish()?), has_ignore_file))
     }
 }
 

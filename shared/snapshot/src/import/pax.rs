@@ -1,8 +1,11 @@
 //! The records of pax extended headers, each `<length> <keyword>=<value>\n`. A value may hold any bytes.
 
+use super::sparse::Records;
 use crate::error::Error;
 use crate::export::{OMITTED, keyword};
 use crate::tree::{OmissionReason, Timestamp};
+
+const SPARSE: &[u8] = b"GNU.sparse.";
 
 /// What extended headers say in place of a member's own header.
 #[derive(Clone, Default)]
@@ -12,8 +15,7 @@ pub struct Overrides {
     pub size: Option<u64>,
     pub mtime: Option<Timestamp>,
     pub omitted: Option<OmissionReason>,
-    /// The member's data is a map of the file and not its bytes.
-    pub is_sparse: bool,
+    pub sparse: Option<Records>,
 }
 
 impl Overrides {
@@ -41,7 +43,8 @@ impl Overrides {
             (b"size", _) => self.size = Some(str::from_utf8(value).ok()?.parse().ok()?),
             (b"mtime", _) => self.mtime = Some(timestamp(str::from_utf8(value).ok()?)?),
             _ if key == OMITTED.as_bytes() => self.omitted = Some(omission(value)),
-            _ => self.is_sparse |= key.starts_with(b"GNU.sparse."),
+            _ if key.starts_with(SPARSE) => self.sparse.get_or_insert_default().apply(&key[SPARSE.len()..], value)?,
+            _ => {}
         }
         Some(rest)
     }

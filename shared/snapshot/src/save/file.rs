@@ -3,6 +3,7 @@
 //! A file is read up to the length that it had when it was opened, so one that keeps growing cannot hold a save up.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::FileType;
@@ -11,10 +12,33 @@ use super::{Directory, Miss, Save};
 use crate::content::{Content, Layout};
 use crate::disk::{self, Status};
 use crate::error::Error;
-use crate::ingest::Ingest;
+use crate::ingest::{Ingest, Source};
 use crate::stat_cache::{self, Fingerprint};
 use crate::tree::Kind;
 use crate::workers::lock;
+
+struct OpenFile<'a> {
+    save: &'a Save<'a>,
+    parent: &'a Directory,
+    name: &'a OsStr,
+    file: File,
+    position: u64,
+}
+
+impl Source for OpenFile<'_> {
+    fn read(&mut self, buffer: &mut [u8], offset: u64) -> Result<usize, Error> {
+        let read = disk::read_at_most(&self.file, buffer, offset)
+            .map_err(|cause| Error::io("read", self.save.full_path(&self.parent.path, self.name), cause))?;
+        let covered = offset + read as u64 - self.position;
+        self.position += covered;
+        self.save.read_bytes.fetch_add(covered, Relaxed);
+        self.save.advance(0, covered).map(|()| read)
+    }
+
+    fn hole_at(&self, offset: u64) -> u64 {
+        disk::hole_at(&self.file, offset)
+    }
+}
 
 impl Save<'_> {
     pub(super) fn file(&self, parent: &Directory, name: &OsStr, status: Status) -> Result<(Status, Kind), Miss> {
@@ -37,12 +61,7 @@ impl Save<'_> {
         self.quota.charge_bytes(status.size, || parent.path.join(name))?;
         self.survey.before_reading(status.size, self.root, self.options)?;
 
-        let source = |buffer: &mut [u8], offset| {
-            let read = disk::read_at_most(&file, buffer, offset)
-                .map_err(|cause| Error::io("read", self.full_path(&parent.path, name), cause))?;
-            self.read_bytes.fetch_add(read as u64, Relaxed);
-            self.advance(0, read as u64).map(|()| read)
-        };
+        let source = OpenFile { save: self, parent, name, file, position: 0 };
         let content = Ingest { packer: &self.packer, pool: None }.store(status.size, source)?;
         // A change during the read gave the file a later ctime, so this record would never match again.
         if self.options.stat_cache.is_some() && stat_cache::has_settled(status.ctime, self.started) {

@@ -47,6 +47,8 @@ pub struct Catalog {
     blocks: Vec<Extent>,
     /// Sorted by id. That takes half the memory of a hash table.
     blobs: Vec<Location>,
+    /// Those that another pack holds too.
+    duplicated: Vec<Location>,
     rejected: Vec<(PackId, Rejection)>,
     /// A later catalog, once collection has moved something that this one had.
     successor: Mutex<Option<Arc<Catalog>>>,
@@ -59,12 +61,16 @@ impl Catalog {
             packs: vec![],
             blocks: vec![],
             blobs: vec![],
+            duplicated: vec![],
             rejected: vec![],
             successor: Mutex::default(),
         };
         repository.runtime.block_on(catalog.add_listed_packs(repository))?;
         // Writers that raced may each have stored a blob. Every catalog of the same packs picks the same copy.
         catalog.blobs.sort_unstable_by(|a, b| a.id.cmp(&b.id).then(a.block.cmp(&b.block)));
+        let copies = catalog.blobs.chunk_by(|a, b| a.id == b.id);
+        catalog.duplicated = copies.filter(|copies| copies.len() > 1).map(|copies| copies[0]).collect();
+        catalog.duplicated.sort_unstable();
         catalog.blobs.dedup_by_key(|blob| blob.id);
         catalog.blobs.shrink_to_fit();
         Ok(catalog)
@@ -181,6 +187,11 @@ impl Catalog {
 
     pub fn blobs(&self) -> &[Location] {
         &self.blobs
+    }
+
+    /// The blobs that have a second copy, in stored order.
+    pub fn duplicated(&self) -> &[Location] {
+        &self.duplicated
     }
 
     /// How much each of [`packs`](Self::packs) holds, before compression.

@@ -143,6 +143,18 @@ fn what_cannot_be_saved_is_listed_and_is_no_deletion() {
     });
 }
 
+/// Anyone may make the device 0:0, though not on an overlay.
+#[test]
+fn a_device_is_listed() {
+    on_a_disk_of_8_mib(|disk| {
+        let mut f = Fixture::new();
+        f.work = disk.to_owned();
+        let kind = rustix::fs::FileType::CharacterDevice;
+        rustix::fs::mknodat(rustix::fs::CWD, f.path("device"), kind, Mode::RWXU, 0).unwrap();
+        assert_eq!(f.save().omissions, [Omission { path: "device".into(), reason: OmissionReason::Device }]);
+    });
+}
+
 #[test]
 fn all_omissions_are_counted_and_the_first_thousand_listed() {
     let f = Fixture::new();

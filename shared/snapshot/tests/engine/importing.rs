@@ -13,7 +13,7 @@ use tar::EntryType::{self, Block, Directory, Fifo, Link, Regular, Symlink, XHead
 use crate::support::*;
 
 /// Each member is a type, a path, and its data or link text. Nothing is tidied or checked.
-fn archive(members: &[(EntryType, &str, &str)]) -> Vec<u8> {
+pub fn archive(members: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (kind, path, text) in members {
         let (data, link) = if matches!(kind, Link | Symlink) { ("", *text) } else { (*text, "") };
@@ -29,7 +29,7 @@ fn archive(members: &[(EntryType, &str, &str)]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-fn import(f: &Fixture, archive: impl Read) -> Result<Saved, Error> {
+pub fn import(f: &Fixture, archive: impl Read) -> Result<Saved, Error> {
     f.repository.import_tar(archive, &f.options(&Progress::default()))
 }
 
@@ -218,4 +218,69 @@ fn verifying_finds_damage_in_file_data() {
     assert!(matches!(f.repository.verify(saved.id), Err(Error::DamagedPack { .. })));
     fs::remove_file(path).unwrap();
     assert!(matches!(f.repository.verify(saved.id), Err(Error::MissingBlob { .. })));
+}
+
+#[test]
+fn no_member_reaches_outside_the_root() {
+    let f = Fixture::new();
+    let outside = f.empty_dir();
+    fs::write(outside.join("file"), "untouched").unwrap();
+    let (before, directory) = (describe(&outside), outside.to_str().unwrap());
+    let file = &format!("{directory}/file");
+    for (members, why) in [
+        (&[(Regular, &**file, "text")][..], "must be relative"),
+        (&[(XHeader, "pax", "13 path=../a\n"), (Regular, "a", "text")], "no `..`"),
+        (&[(EntryType::GNULongName, "long", "a/../../b"), (Regular, "a", "text")], "no `..`"),
+        (&[(Link, "a", file), (Regular, "a", "text")], "must be relative"),
+        (&[(Symlink, "a", directory), (Regular, "a/file", "text")], "also used as a directory"),
+        (&[(Symlink, "a", directory), (Link, "b", "a"), (Regular, "b/file", "text")], "also used as a directory"),
+        (&[(Symlink, "a", directory), (Link, "b", "a/file")], "no file in it"),
+    ] {
+        let error = import(&f, &archive(members)[..]).unwrap_err();
+        assert!(error.is_permanent() && error.to_string().contains(why), "{members:?}: {error}");
+    }
+    assert_eq!(f.packs(), []);
+
+    let replaced = import(&f, &archive(&[(Symlink, "a", file), (Regular, "a", "text")])[..]).unwrap();
+    assert_eq!(fs::read_to_string(f.fill(replaced.id).join("a")).unwrap(), "text");
+    assert_eq!(describe(&outside), before);
+}
+
+#[test]
+fn an_endless_or_oversize_archive_is_refused_without_being_read() {
+    let mut f = Fixture::new();
+    f.limits.entries = 10;
+    let header = |kind, size| {
+        let mut header = tar::Header::new_gnu();
+        header.set_path("a").unwrap();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_cksum();
+        header.as_bytes().to_vec()
+    };
+    for (repeated, why) in [
+        (header(Regular, 101 << 30), "limit of 107374182400 bytes"),
+        (header(Regular, 0), "limit of 10 entries"),
+        (header(Directory, 0), "limit of 10 entries"),
+        (header(XHeader, 0), "too many extended headers"),
+        (header(EntryType::GNULongName, 1 << 40), "too long"),
+    ] {
+        let bytes = repeated.repeat(4096);
+        let mut unread = &bytes[..];
+        let error = import(&f, &mut unread).unwrap_err();
+        assert!(error.is_permanent() && error.to_string().contains(why), "{why}: {error}");
+        assert!(unread.len() > MIB, "{why}");
+    }
+    assert_eq!(f.packs(), []);
+}
+
+#[test]
+fn what_a_failed_import_wrote_can_be_found_and_deleted() {
+    let f = Fixture::new();
+    f.write("large", noise(1, 24 * MIB));
+    let bytes = shell(&f.work, "tar -c large");
+    assert!(matches!(import(&f, &bytes[..23 * MIB]), Err(Error::TruncatedArchive)));
+    assert_eq!(f.packs().len(), 1);
+    f.repository.delete(&f.repository.written()).unwrap();
+    assert_eq!(f.packs(), []);
 }

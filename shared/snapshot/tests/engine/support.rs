@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use belay_snapshot::{
-    Error, Limits, Options, PackId, Progress, Repository, Root, Saved, SnapshotId, Store, remove_tree,
+    Error, Exclusions, Limits, Options, PackId, Progress, Repository, Root, Saved, Scope, SnapshotId, Store,
+    remove_tree,
 };
 use object_store::ObjectStore;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
@@ -77,6 +79,20 @@ impl Fixture {
 
     pub fn save(&self) -> Saved {
         self.try_save().unwrap()
+    }
+
+    pub fn save_within(&self, exclusions: &Exclusions) -> Result<Saved, Error> {
+        let (progress, scope) = (Progress::default(), Scope { exclusions: Some(exclusions), ..Scope::default() });
+        self.repository.save(&Root::open(&self.work)?, &Options { scope, ..self.options(&progress) })
+    }
+
+    /// With this exclude list, and the `.belayignore` files that are there.
+    pub fn save_excluding(&self, list: &[&str]) -> Result<Saved, Error> {
+        self.save_within(&Exclusions::as_found(&Vec::from_iter(list.iter().map(|line| line.to_string()))))
+    }
+
+    pub fn packs(&self) -> Vec<PackId> {
+        self.repository.list().unwrap().iter().map(|pack| pack.id).collect()
     }
 
     pub fn try_fill(&self, snapshot: SnapshotId, into: &Path) -> Result<(), Error> {
@@ -163,6 +179,35 @@ pub fn set_mtime(path: &Path, seconds: i64, nanos: i64) {
 
 pub fn make_pipe(path: &Path) {
     rustix::fs::mkfifoat(CWD, path, rustix::fs::Mode::RWXU).unwrap();
+}
+
+/// What a script prints. Git reads no config or ignore file of this machine's.
+pub fn shell(directory: &Path, script: &str) -> Vec<u8> {
+    let mut command = Command::new("sh");
+    command.args(["-c", script]).current_dir(directory).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    let output = command.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("LC_ALL", "C.UTF-8")]).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// Runs the calling test again in a mount namespace, where `test` gets an empty disk.
+pub fn on_a_disk_of_8_mib(test: impl FnOnce(&Path)) {
+    const DISK: &str = "BELAY_TEST_DISK";
+    if let Some(disk) = std::env::var_os(DISK) {
+        rustix::mount::mount("tmpfs", &disk, "tmpfs", rustix::mount::MountFlags::empty(), c"size=8m").unwrap();
+        return test(disk.as_ref());
+    }
+    let disk = tempfile::tempdir().unwrap();
+    let output = Command::new("unshare")
+        .arg("--mount")
+        .args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"))
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env(DISK, disk.path())
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(stdout.contains("ok. 1 passed"), "{stdout}{stderr}");
 }
 
 /// Runs `test` where permissions apply. On Linux a thread has a uid of its own, which the threads it starts inherit.
