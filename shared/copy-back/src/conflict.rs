@@ -25,7 +25,8 @@ pub enum ConflictKind {
     Permissions,
     /// A process on the host has it open for writing, and would go on writing to a file with no name.
     InUse,
-    /// A lasting obstacle: no permission, a mount point, an immutable file, or a name that the filesystem refuses.
+    /// A lasting obstacle: no permission, a mount point, an immutable file, or a name that the filesystem refuses
+    /// or might take for `.git`.
     NotWritable,
 }
 

@@ -16,7 +16,7 @@ use crate::conflict::ConflictKind::{
     self, ChangedByBoth, DeletedByHost, DeletedByRun, InUse, NotWritable, Permissions,
 };
 use crate::copier::Copier;
-use crate::diff::{change, pair_up, run_wrote, tree};
+use crate::diff::{change, hides_git, pair_up, passes_for_git, run_wrote, tree};
 use crate::disk::{self, OWNER_WRITE, Owner, Status};
 use crate::error::Error;
 use crate::journal::{Draft, Journal};
@@ -113,6 +113,9 @@ impl Planner<'_> {
     }
 
     fn merge_entry(&mut self, site: &Site, base: Option<&Entry>, run: Option<&Entry>) -> Result<(), Error> {
+        if passes_for_git(site.name()) {
+            return self.report_if_run_wrote(site, base, run, NotWritable);
+        }
         let status = disk::optional(Status::at(site.parent, site.name()));
         let host = match status.map_err(self.copier.failed("read", site.path)) {
             Err(error) if error.is_obstacle() => return self.report_if_run_wrote(site, base, run, NotWritable),
@@ -218,7 +221,11 @@ impl Planner<'_> {
     /// Adds a move, after the steps that it depends on.
     fn push_move(&mut self, site: &Site, host: Option<Status>, change: Change) -> Result<(), Error> {
         let parent = self.levels.len() - 1;
-        if !self.levels[parent].is_writable {
+        let plants_git = match &change {
+            Change::Create(new) | Change::Replace(_, new) => hides_git(self.copier, &new.entry, site.path)?,
+            Change::Delete(_) => false,
+        };
+        if plants_git || !self.levels[parent].is_writable {
             self.report(site, NotWritable, !matches!(change, Change::Delete(_)));
             return Ok(());
         }

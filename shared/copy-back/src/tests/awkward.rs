@@ -177,3 +177,13 @@ fn a_directory_that_could_not_be_emptied_is_not_moved() {
     assert_eq!(conflicts[1].kind, NotWritable);
     assert_eq!(read(&scene.host), tree("write doomed/d/f old; write kept/f old; write new run"));
 }
+
+#[test]
+fn no_name_that_could_be_taken_for_git_is_written() {
+    let run =
+        "write .GIT/hooks/pre-commit run; write new/deep/.Git/config run; write was/.gIt run; write .github/a run";
+    let scene = Scene::new("write was file", run);
+    let refused = [".GIT", "new", "was"].map(|path| conflict(path, NotWritable, true));
+    assert_eq!(scene.copy_back(), refused);
+    assert_eq!(read(&scene.host), tree("write was file; write .github/a run"));
+}

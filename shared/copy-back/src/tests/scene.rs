@@ -1,13 +1,16 @@
 //! A directory, a sandbox filled from it and a repository, with a little language for editing the two.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use belay_snapshot::{Limits, Options, Progress, Repository, Root, SnapshotId, Store, remove_tree};
+use belay_snapshot::{
+    Exclusions, Limits, Options, Progress, Repository, Root, Saved, Scope, Sides, SnapshotId, Store, remove_tree,
+};
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
 use tokio::runtime::Runtime;
 
@@ -32,8 +35,13 @@ pub struct Scene {
     pub sandbox: PathBuf,
     pub journal: PathBuf,
     pub repository: Repository,
+    /// The two sides.
     pub base: SnapshotId,
     pub run: SnapshotId,
+    /// The sandbox's own snapshot.
+    pub saved: Saved,
+    /// The directories whose `.git` the run changed.
+    pub repositories: Vec<PathBuf>,
     pub progress: Arc<Progress>,
 }
 
@@ -48,21 +56,37 @@ impl Scene {
         Self::at(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap().keep(), base, run)
     }
 
+    /// `cache`, and a directory `build`, are excluded.
     pub fn at(home: PathBuf, base: impl FnOnce(&Path), run: impl FnOnce(&Path)) -> Self {
         edit(&home, "mkdir host; mkdir sandbox; mkdir state");
         let [host, sandbox, journal] = ["host", "sandbox", "state/journal"].map(|name| home.join(name));
         let repository = Store::new(Arc::new(object_store::memory::InMemory::new()));
         let repository = repository.repository("test", RUNTIME.handle().clone());
-        let limits = Limits { free_space_floor: 0, ..Limits::default() };
-        let options = Options { limits, stat_cache: None, progress: &Progress::default(), scope: Default::default() };
-        let save = |path| repository.save(&Root::open(path).unwrap(), &options).unwrap().id;
+        let (progress, list) = (Progress::default(), ["cache", "build/"].map(String::from));
+        let open = |path| Root::open(path).unwrap();
+        let save = |path, exclusions| {
+            let scope = Scope { exclusions: Some(&exclusions), ..Scope::default() };
+            repository.save(&open(path), &options(&progress, scope)).unwrap()
+        };
 
         base(&host);
-        let base = save(&host);
-        repository.fill(base, &Root::open(&sandbox).unwrap(), &options).unwrap();
+        let (base, directory) = (save(&host, Exclusions::as_found(&list)), open(&host));
+        let scope = Scope { unsaved: Some((&directory, &base.excluded)), ..Scope::default() };
+        repository.fill(base.id, &open(&sandbox), &options(&progress, scope)).unwrap();
         run(&sandbox);
-        let run = save(&sandbox);
-        Self { home, host, sandbox, journal, repository, base, run, progress: Arc::default() }
+        let saved = save(&sandbox, repository.exclusions(base.id, &list).unwrap());
+        let Sides { base, run, repositories, .. } = repository.sides(base.id, saved.id, &Limits::default()).unwrap();
+        Self { home, host, sandbox, journal, repository, base, run, saved, repositories, progress: Arc::default() }
+    }
+
+    /// The run's versions of the paths in conflict, as they come out of the store.
+    pub fn attach(&self, conflicts: &[Conflict]) -> Tree {
+        let paths: Vec<_> = conflicts.iter().filter(|it| it.in_run).map(|it| it.path.clone()).collect();
+        let (selected, into) = (self.repository.select(self.saved.id, &paths).unwrap(), self.home.join("attached"));
+        fs::create_dir(&into).unwrap();
+        let options = options(&self.progress, Scope::default());
+        self.repository.fill(selected.id, &Root::open(&into).unwrap(), &options).unwrap();
+        read(&into)
     }
 
     pub fn try_copy_back(&self) -> Result<Vec<Conflict>, Error> {
@@ -100,6 +124,10 @@ impl Scene {
     }
 }
 
+fn options<'a>(progress: &'a Progress, scope: Scope<'a>) -> Options<'a> {
+    Options { limits: Limits { free_space_floor: 0, ..Limits::default() }, stat_cache: None, progress, scope }
+}
+
 impl Drop for Scene {
     fn drop(&mut self) {
         // A test that mounts something cleans up outside its namespace.
@@ -111,7 +139,7 @@ impl Drop for Scene {
 pub fn edit(root: &Path, script: &str) {
     for command in script.split(';').filter(|command| !command.trim().is_empty()) {
         let words: Vec<_> = command.split_whitespace().collect();
-        let (path, argument) = (&root.join(words[1]), words.get(2).copied().unwrap_or_default());
+        let (path, argument) = (&root.join(decode(words[1])), words.get(2).copied().unwrap_or_default());
         let file_type = fs::symlink_metadata(path).ok().map(|status| status.file_type());
         if words[0] != "rm" {
             make_directory(root, path.parent().unwrap());
@@ -129,7 +157,8 @@ pub fn edit(root: &Path, script: &str) {
                 rustix::fs::mkfifoat(CWD, path, Mode::RWXU).unwrap();
             }
             "rm" => remove_tree(path).unwrap(),
-            "mv" => fs::rename(path, root.join(argument)).unwrap(),
+            "mv" => fs::rename(path, root.join(decode(argument))).unwrap(),
+            "hard" => remove_tree(path).and_then(|()| fs::hard_link(root.join(decode(argument)), path)).unwrap(),
             "chmod" => set_mode(path, u32::from_str_radix(argument, 8).unwrap()),
             "touch" => {
                 let time = Timespec { tv_sec: argument.parse().unwrap(), tv_nsec: 7 };
@@ -139,6 +168,16 @@ pub fn edit(root: &Path, script: &str) {
             unknown => panic!("unknown command {unknown}"),
         }
     }
+}
+
+/// A path in which `%ff` stands for that byte.
+pub fn decode(path: &str) -> PathBuf {
+    let mut parts = path.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap());
+    for (code, rest) in parts.map(|part| part.split_at(2)) {
+        bytes.extend([u8::from_str_radix(code, 16).unwrap()].into_iter().chain(rest.bytes()));
+    }
+    OsString::from_vec(bytes).into()
 }
 
 fn make_directory(root: &Path, path: &Path) {
