@@ -119,8 +119,18 @@ CREATE TABLE receipts (
     caller      text NOT NULL,
     request_id  uuid NOT NULL,
     fingerprint bytea NOT NULL,
-    reply       bytea NOT NULL,
+    -- Null once what it was about is purged.
+    reply       bytea,
+    subject     text,
     recorded_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, caller, request_id)
 );
 CREATE INDEX receipts_by_age ON receipts (recorded_at);
+
+-- For a while after a task's purge, the hash of what the decision log called it, since replicas write that log late.
+CREATE TABLE forgotten (
+    company_id uuid NOT NULL,
+    digest     bytea NOT NULL,
+    at         timestamptz NOT NULL DEFAULT clock(),
+    PRIMARY KEY (company_id, digest)
+);

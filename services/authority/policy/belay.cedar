@@ -122,7 +122,7 @@ permit (
     Action::"claim_continuations", Action::"add_attachment", Action::"put_company_settings",
     Action::"create_workspace", Action::"read_workspace", Action::"export_snapshot", Action::"set_workspace_privacy",
     Action::"checkpoint_sandbox", Action::"post_message", Action::"set_gate", Action::"put_conversation",
-    Action::"begin_effect", Action::"collect_garbage"
+    Action::"begin_effect", Action::"collect_garbage", Action::"purge_task", Action::"purge_workspace"
   ],
   resource
 );
@@ -174,7 +174,7 @@ permit (
   principal is Service,
   action in [
     Action::"issue_run_tokens", Action::"manage_hold", Action::"follow_holds", Action::"fetch_attachments",
-    Action::"read_workspace"
+    Action::"read_workspace", Action::"finish_purge"
   ],
   resource
 )

@@ -96,8 +96,10 @@ impl Identifier {
                 None if self.store.kind_of(run.company.into(), &run.agent).await? == Some(Kind::Agent) => {
                     Err(Rejection::AgentRemoved)
                 }
+                None if !self.store.has_company(run.company.into()).await? => Err(Rejection::Revoked),
                 agent => Ok(Identity::of_run(run, agent)),
             },
+            Bearer::Hold(hold) if !self.store.has_company(hold.company.into()).await? => Err(Rejection::Revoked),
             Bearer::Hold(hold) => Ok(Identity::Hold(hold)),
         };
         Ok((identity.map_err(Refusal::from)?, expires))

@@ -82,7 +82,7 @@ impl Log {
 }
 
 /// Admins read the log, and what is private is hidden from them too.
-fn describe(what: &Resource) -> String {
+pub fn describe(what: &Resource) -> String {
     let ids = [
         ("task", &what.task_id),
         ("workspace", &what.workspace_id),

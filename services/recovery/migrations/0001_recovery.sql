@@ -455,11 +455,14 @@ CREATE TABLE receipts (
     caller      text NOT NULL,
     request_id  uuid NOT NULL,
     fingerprint bytea NOT NULL,
-    reply       bytea NOT NULL,
+    -- Null once what it was about is purged.
+    reply       bytea,
+    subject     text,
     recorded_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, caller, request_id)
 );
 CREATE INDEX receipts_by_age ON receipts (recorded_at);
+CREATE INDEX receipts_by_subject ON receipts (company_id, subject) WHERE subject IS NOT NULL;
 
 -- How far recovery has followed the workspace service's feed.
 CREATE TABLE feed_cursor (
@@ -467,3 +470,34 @@ CREATE TABLE feed_cursor (
     cursor   bigint NOT NULL
 );
 INSERT INTO feed_cursor (cursor) VALUES (0);
+
+-- A task that is gone from here, until it is gone from everywhere. Its id cannot be used again meanwhile.
+CREATE TABLE task_purges (
+    company_id uuid NOT NULL,
+    task_id    text NOT NULL,
+    id         uuid NOT NULL,
+    -- Who could read it, and so may finish its purge.
+    private    boolean NOT NULL,
+    readers    text[] NOT NULL,
+    PRIMARY KEY (company_id, task_id)
+);
+
+-- All that stays of a company: the audit line of its purge.
+CREATE TABLE company_purges (
+    company_id uuid PRIMARY KEY,
+    actor      text NOT NULL,
+    at         timestamptz NOT NULL DEFAULT clock(),
+    finished   boolean NOT NULL DEFAULT false
+);
+
+-- Whatever a caller adds commits with a receipt. A purge takes this lock whole, so each such commit either comes before
+-- it or is refused.
+CREATE FUNCTION refuse_purged() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(hashtextextended(current_schema() || 'purge ' || NEW.company_id, 0));
+    IF EXISTS (SELECT FROM company_purges WHERE company_id = NEW.company_id) THEN
+        RAISE 'the company has been purged' USING ERRCODE = 'BP001';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER refuse_purged BEFORE INSERT ON receipts FOR EACH ROW EXECUTE FUNCTION refuse_purged();

@@ -107,6 +107,22 @@ impl Workspace {
         Ok(self.holds()?.verify_attachments(request).await.map_err(failed)?.into_inner().snapshot_ids)
     }
 
+    pub async fn erase_task(&self, company: CompanyId, task: &str, purge: uuid::Uuid) -> Result<()> {
+        let Ok(mut holds) = self.holds() else { return Ok(()) };
+        let request = EraseTaskFilesRequest {
+            request_id: purge.to_string(),
+            company_id: company.to_string(),
+            task_id: task.into(),
+        };
+        holds.erase_task_files(request).await.map(drop).map_err(failed)
+    }
+
+    pub async fn erase_company(&self, company: CompanyId) -> Result<()> {
+        let Ok(mut holds) = self.holds() else { return Ok(()) };
+        let request = EraseCompanyFilesRequest { company_id: company.to_string() };
+        holds.erase_company_files(request).await.map(drop).map_err(failed)
+    }
+
     pub async fn follow_holds(&self, after_cursor: u64) -> Result<Streaming<FollowHoldsResponse>> {
         Ok(self.holds()?.follow_holds(FollowHoldsRequest { after_cursor }).await.map_err(failed)?.into_inner())
     }

@@ -33,6 +33,7 @@ CREATE TABLE holds (
     company_id   uuid NOT NULL,
     run_id       uuid NOT NULL,
     workspace_id uuid NOT NULL,
+    -- Empty once the task is purged.
     task_id      text NOT NULL,
     -- A row with no epoch is a tombstone: the hold was closed before it was taken.
     epoch        bigint,
@@ -234,8 +235,47 @@ CREATE TABLE receipts (
     caller      text NOT NULL,
     request_id  uuid NOT NULL,
     fingerprint bytea NOT NULL,
-    reply       bytea NOT NULL,
+    -- Null once what it was about is purged.
+    reply       bytea,
+    subject     text,
     recorded_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, caller, request_id)
 );
 CREATE INDEX receipts_by_age ON receipts (recorded_at);
+
+-- A task's purge has a row for each repository, until that is clean. A workspace's or a company's keeps its one row.
+CREATE TABLE purges (
+    company_id   uuid NOT NULL,
+    -- Recovery's id for a task's purge, or else the id of what is purged.
+    id           uuid NOT NULL,
+    workspace_id uuid NOT NULL,
+    scope        text NOT NULL CHECK (scope IN ('task', 'workspace', 'company')),
+    -- Who could read the workspace, and so may finish its purge.
+    private      boolean NOT NULL DEFAULT false,
+    readers      text[] NOT NULL DEFAULT '{}',
+    at           timestamptz NOT NULL DEFAULT clock(),
+    -- When it next has something to erase.
+    due_at       timestamptz DEFAULT clock(),
+    PRIMARY KEY (company_id, id, workspace_id)
+);
+CREATE INDEX purges_due ON purges (due_at) WHERE due_at IS NOT NULL;
+
+-- A company's purge takes this lock whole, and a workspace's takes its repository's. So a row either commits before the
+-- purge looks for it, or is refused.
+CREATE FUNCTION refuse_purged() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(hashtextextended(current_schema() || 'purge ' || NEW.company_id, 0));
+    IF EXISTS (SELECT FROM purges WHERE (company_id, id, scope) = (NEW.company_id, NEW.company_id, 'company')) THEN
+        RAISE 'the company has been purged' USING ERRCODE = 'BP001';
+    END IF;
+    IF TG_TABLE_NAME = 'snapshots' THEN
+        IF EXISTS (SELECT FROM purges WHERE (company_id, id, scope) = (NEW.company_id, NEW.workspace_id, 'workspace')) THEN
+            RAISE 'workspace % has been purged: give the task another with PutTask', NEW.workspace_id USING ERRCODE = 'BP001';
+        END IF;
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER refuse_purged BEFORE INSERT ON workspaces FOR EACH ROW EXECUTE FUNCTION refuse_purged();
+CREATE TRIGGER refuse_purged BEFORE INSERT ON holds FOR EACH ROW EXECUTE FUNCTION refuse_purged();
+CREATE TRIGGER refuse_purged BEFORE INSERT ON snapshots FOR EACH ROW EXECUTE FUNCTION refuse_purged();
+CREATE TRIGGER refuse_purged BEFORE INSERT ON receipts FOR EACH ROW EXECUTE FUNCTION refuse_purged();

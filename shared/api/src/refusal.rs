@@ -96,6 +96,7 @@ impl Reason {
             | Self::WrongWorkspace
             | Self::BranchDiverged
             | Self::InspectionStale
+            | Self::HasChildren
             | Self::NoOpenBlocker => Code::FailedPrecondition,
         }
     }

@@ -54,6 +54,9 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(refusal) => refusal,
+            Error::Database(sqlx::Error::Database(error)) if error.code().as_deref() == Some(crate::purge::REFUSED) => {
+                Reason::NotFound.because(error.message())
+            }
             Error::Database(error) if is_outage(&error) => {
                 tracing::warn!(%error, "the database is unavailable");
                 Reason::Unavailable.because("the database is unavailable; repeat the call with the same request id")

@@ -3,6 +3,8 @@
 //! A receipt is read after the mutation's locks are taken and written in its transaction. Twins that hold no common
 //! lock meet at the primary key, and the loser runs again and finds the receipt.
 
+use std::sync::OnceLock;
+
 use anyhow::Context;
 use belay_api::{Reason, Refusal};
 use prost::{Message, Name};
@@ -15,6 +17,9 @@ use crate::{CompanyId, Result, input};
 /// One write in this many also deletes twice as many expired receipts, so the table needs no sweeper.
 const PRUNE_EVERY: i64 = 128;
 
+/// The caller of a receipt that identical requests share.
+pub(crate) const ANYONE: &str = "anyone";
+
 /// One request of one caller.
 #[derive(Clone, Debug)]
 pub struct Receipt {
@@ -22,24 +27,30 @@ pub struct Receipt {
     caller: String,
     request_id: Uuid,
     fingerprint: blake3::Hash,
+    subject: OnceLock<String>,
 }
 
 impl Receipt {
     pub fn new<R: Message + Name>(actor: &Actor, request_id: &str, request: &R) -> Result<Self, Refusal> {
         let fingerprint = fingerprint(request);
         let request_id = input::uuid("request_id", request_id)?;
-        Ok(Self { company: actor.company, caller: actor.id.clone(), request_id, fingerprint })
+        Ok(Self { company: actor.company, caller: actor.id.clone(), request_id, fingerprint, subject: OnceLock::new() })
     }
 
     /// The receipt that every identical request of a company shares, whoever sends it under whichever id.
     pub fn of_content<R: Message + Name>(company: CompanyId, request: &R) -> Self {
         let fingerprint = fingerprint(request);
-        Self { company, caller: "anyone".into(), request_id: id_from(fingerprint), fingerprint }
+        Self { company, caller: ANYONE.into(), request_id: id_from(fingerprint), fingerprint, subject: OnceLock::new() }
     }
 
     /// Another receipt for the same request, for when it has come to mean something else.
     pub fn second_time(&self) -> Self {
         Self { request_id: self.derived_id(), ..self.clone() }
+    }
+
+    /// Names what the request is about, so that a purge of that finds the reply. The first name stands.
+    pub fn concerns(&self, subject: &str) {
+        self.subject.get_or_init(|| subject.into());
     }
 
     /// An id for what this request creates, which a repeat arrives at again.
@@ -49,7 +60,7 @@ impl Receipt {
 
     /// The first reply, if there was one.
     pub async fn replay<R: Message + Default>(&self, transaction: &mut PgConnection) -> Result<Option<R>> {
-        let stored: Option<(Vec<u8>, Vec<u8>)> = sqlx::query_as(
+        let stored: Option<(Vec<u8>, Option<Vec<u8>>)> = sqlx::query_as(
             "SELECT fingerprint, reply FROM receipts WHERE company_id = $1 AND caller = $2 AND request_id = $3",
         )
         .bind(self.company)
@@ -58,6 +69,9 @@ impl Receipt {
         .fetch_optional(transaction)
         .await?;
         let Some((fingerprint, reply)) = stored else { return Ok(None) };
+        let reply = reply.ok_or_else(|| {
+            Reason::NotFound.because(format!("what request {} was about has been purged", self.request_id))
+        })?;
         if fingerprint != self.fingerprint.as_bytes() {
             let message = format!("request_id {} was used for another request: use a new one", self.request_id);
             return Err(Reason::RequestIdReused.because(message).into());
@@ -67,13 +81,15 @@ impl Receipt {
 
     pub async fn record(&self, transaction: &mut PgConnection, reply: &impl Message) -> Result<()> {
         sqlx::query(
-            "INSERT INTO receipts (company_id, caller, request_id, fingerprint, reply) VALUES ($1, $2, $3, $4, $5)",
+            "INSERT INTO receipts (company_id, caller, request_id, fingerprint, reply, subject)
+             VALUES ($1, $2, $3, $4, $5, $6)",
         )
         .bind(self.company)
         .bind(&self.caller)
         .bind(self.request_id)
         .bind(self.fingerprint.as_bytes())
         .bind(reply.encode_to_vec())
+        .bind(self.subject.get())
         .execute(&mut *transaction)
         .await?;
         if fastrand::i64(0..PRUNE_EVERY) == 0 {

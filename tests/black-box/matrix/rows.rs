@@ -77,6 +77,8 @@ fn decisions() -> Vec<Row> {
             let (company, run, start) = (&it.company, &it.fresh, "2026-01-01T00:00:00Z");
             json!({"company_id": company, "task_id": "other", "run_id": run, "agent_id": "peer", "start_time": start})
         }),
+        row("ForgetTask", |it| json!({"company_id": it.company, "task_id": it.fresh})),
+        row("ForgetCompany", |it| json!({"company_id": it.company, "validate_only": true})),
     ]
 }
 
@@ -144,6 +146,9 @@ fn recovery() -> Vec<Row> {
         row("GetCompanySettings", nothing),
         row("ListAttachments", |it| json!({"task_id": it.task, "page_size": 1})),
         row("ReadAttachment", |it| json!({"task_id": it.task, "attachment_id": it.attachment})),
+        // The run is live and has the hold, so each purge is refused once it is permitted.
+        row("PurgeTask", task),
+        row("PurgeCompany", |it| json!({"company_id": it.company})),
     ]
 }
 
@@ -261,7 +266,7 @@ fn workspaces() -> Vec<Row> {
             "CreateWorkspace",
             |it| json!({"stored_name": it.fresh, "source": {"workspace_id": it.workspace, "snapshot_id": it.snapshot}}),
         )
-        .note("from its snapshot"),
+        .note("a copy"),
         row("GetWorkspace", |it| json!({"name": it.task})).note("by name"),
         row("ListSnapshots", |it| json!({"workspace_id": it.workspace})),
         row("InspectBranch", |it| json!({"workspace_id": it.workspace})),
@@ -269,6 +274,7 @@ fn workspaces() -> Vec<Row> {
         row("CollectGarbage", |it| json!({"workspace_id": it.workspace, "dry_run": true})),
         row("GetHold", run),
         row("GetHold", |it| json!({"run_id": it.dead_run})).note("the ended run's"),
+        row("PurgeWorkspace", |it| json!({"workspace_id": it.workspace})),
     ]
 }
 
@@ -297,5 +303,7 @@ fn holds() -> Vec<Row> {
             "FetchAttachmentFiles",
             |it| json!({"company_id": it.company, "task_id": it.task, "attachment_id": it.attachment}),
         ),
+        row("EraseTaskFiles", |it| json!({"company_id": it.company, "task_id": it.task})),
+        row("EraseCompanyFiles", |it| json!({"company_id": it.company})),
     ]
 }

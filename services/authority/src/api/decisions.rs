@@ -28,6 +28,8 @@ handlers! {
         fn watch_access(WatchAccessRequest) -> Replies<WatchAccessResponse>;
         fn list_decisions(ListDecisionsRequest) -> ListDecisionsResponse;
         fn issue_run_tokens(IssueRunTokensRequest) -> IssueRunTokensResponse;
+        fn forget_task(ForgetTaskRequest) -> ForgetTaskResponse;
+        fn forget_company(ForgetCompanyRequest) -> ForgetCompanyResponse;
     }
 }
 

@@ -4,6 +4,7 @@ mod decisions;
 mod edit;
 pub mod jwks;
 mod principals;
+mod purge;
 mod tokens;
 
 use std::sync::Arc;

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use belay_service::input::Page;
-use belay_service::{CompanyId, Result, Time};
+use belay_service::{CompanyId, Result, Time, database};
 use sqlx::QueryBuilder;
 use uuid::Uuid;
 
 use super::Store;
 use crate::log::Entry;
+
+/// Writers share it and a purge takes it whole, so an entry is either found by the purge or written after it.
+pub(super) const LOCK: &str = "decisions";
 
 /// With each batch, so that a backlog of old entries goes even when batches are small.
 const PRUNED_AT_LEAST: i64 = 1_000;
@@ -29,16 +32,26 @@ impl Store {
         // An entry's age is carried over to the database's clock.
         let now = chrono::Utc::now();
         let ages: Vec<_> = batch.iter().map(|(at, _)| (now - *at).as_seconds_f64()).collect();
+        let mut transaction = self.pool.begin().await?;
+        database::share(&mut transaction, LOCK).await?;
+        // What was purged while an entry waited stays out. The minute is for calls that were then under way.
         sqlx::query(
             "WITH pruned AS (
                DELETE FROM decisions WHERE ctid = ANY(ARRAY(
                  SELECT ctid FROM decisions WHERE at < (SELECT clock()) - make_interval(secs => $1)
-                 LIMIT $2 FOR UPDATE SKIP LOCKED)))
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))
+             ), lapsed AS (
+               DELETE FROM forgotten WHERE ctid = ANY(ARRAY(
+                 SELECT ctid FROM forgotten WHERE at < (SELECT clock()) - interval '1 hour' FOR UPDATE SKIP LOCKED)))
              INSERT INTO decisions (company_id, id, at, asker, principal_kind, principal_id, principal_name, operation,
                                     resource, decision, rule)
-             SELECT c, i, (SELECT clock()) - make_interval(secs => age), a, k, p, n, o, w, d, r
+             SELECT c, i, (SELECT clock()) - make_interval(secs => age), a, k, p, n, o,
+                    CASE WHEN f.at IS NULL THEN w ELSE '' END, d, r
              FROM unnest($3::uuid[], $4::uuid[], $5::float8[], $6::text[], $7::int[], $8::text[], $9::text[], $10::int[],
-                         $11::text[], $12::int[], $13::text[]) AS entry (c, i, age, a, k, p, n, o, w, d, r)",
+                         $11::text[], $12::int[], $13::text[]) AS entry (c, i, age, a, k, p, n, o, w, d, r)
+             LEFT JOIN forgotten f ON f.company_id = c AND f.digest = sha256(convert_to(w, 'UTF8'))
+               AND f.at > (SELECT clock()) - make_interval(secs => age + 60)
+             WHERE c IN (SELECT id FROM companies)",
         )
         .bind(retention.as_secs_f64())
         .bind(PRUNED_AT_LEAST.max(2 * batch.len() as i64))
@@ -53,9 +66,9 @@ impl Store {
         .bind(column(batch, |entry| entry.resource.as_str()))
         .bind(column(batch, |entry| entry.decision))
         .bind(column(batch, |entry| entry.rule.as_str()))
-        .execute(&self.pool)
+        .execute(&mut *transaction)
         .await?;
-        Ok(())
+        Ok(transaction.commit().await?)
     }
 
     /// Entries past the retention are not shown, though only the next write deletes them.

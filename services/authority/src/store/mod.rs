@@ -6,6 +6,7 @@ mod credentials;
 mod decisions;
 mod keys;
 mod principals;
+mod purge;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ mod events;
 mod gates;
 mod input;
 mod parse;
+mod purge;
 mod reads;
 mod repairs;
 mod resolve;
@@ -28,6 +29,7 @@ use belay_service::guard::{Guard, Guarded};
 use belay_service::wake::Wakes;
 use belay_service::{Replies, handlers};
 
+use crate::purge::Purger;
 use crate::store::{Facts, Store};
 use crate::verifiers::Verifiers;
 use crate::workspace::Workspace;
@@ -39,6 +41,7 @@ pub struct Api {
     pub store: Guarded<Store>,
     pub workspace: Guarded<Workspace>,
     pub authority: Guarded<AuthorityClient>,
+    pub purger: Guarded<Purger>,
     pub verifiers: Guarded<Arc<Verifiers>>,
     pub wakes: Arc<Wakes>,
 }
@@ -66,5 +69,7 @@ handlers! {
         fn get_company_settings(GetCompanySettingsRequest) -> GetCompanySettingsResponse;
         fn list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse;
         fn read_attachment(ReadAttachmentRequest) -> Replies<ReadAttachmentResponse>;
+        fn purge_task(PurgeTaskRequest) -> PurgeTaskResponse;
+        fn purge_company(PurgeCompanyRequest) -> PurgeCompanyResponse;
     }
 }

@@ -16,6 +16,7 @@ pub mod input;
 pub mod line;
 pub mod next;
 mod prompt;
+pub mod purge;
 pub mod reconcile;
 pub mod repair;
 pub mod resolve;
@@ -222,12 +223,16 @@ pub enum EventKind {
     ConnectionPut,
     CompanySettingsPut,
     AccessChanged,
+    TaskPurged,
 }
 
 impl EventKind {
     /// Whether it is no one task's, even if a task's change caused it.
     pub fn is_of_company(self) -> bool {
         use EventKind::*;
-        matches!(self, GateSet | GateCleared | GateOpened | ConnectionPut | CompanySettingsPut | AccessChanged)
+        matches!(
+            self,
+            GateSet | GateCleared | GateOpened | ConnectionPut | CompanySettingsPut | AccessChanged | TaskPurged
+        )
     }
 }

@@ -10,8 +10,8 @@ use prost::Message;
 use sqlx::{PgConnection, PgTransaction};
 
 use super::{
-    Access, Load, actions, agenda, blockers, continuations, effects, events, gates, load_parts, messages, run_tokens,
-    runs, surroundings, tasks, topic, tree,
+    Access, Load, actions, agenda, blockers, continuations, effects, events, gates, load_parts, messages, purge,
+    run_tokens, runs, surroundings, tasks, topic, tree,
 };
 use crate::Settings;
 use crate::rules::continuation::WaitReason;
@@ -39,6 +39,9 @@ impl Locked {
         }
         let task = tasks::lock(&mut transaction, company, load.task).await?;
         let mut state = TaskState::new(task.ok_or_else(|| Refusal::not_found("task", load.task))?);
+        if state.task.version == 0 {
+            purge::check_id_is_free(&mut transaction, company, load.task).await?;
+        }
         load_parts(&mut transaction, company, std::slice::from_mut(&mut state), (load.run, load.action, load.effect))
             .await?;
         state.around = surroundings::lock(&mut transaction, company, &state, load.workspace).await?;
@@ -68,6 +71,7 @@ impl Locked {
     /// The reply that the first of these receipts to be found has.
     pub async fn first_reply<R: Message + Default>(&mut self, receipts: &[&Receipt]) -> Result<Option<R>> {
         for receipt in receipts {
+            receipt.concerns(&self.state.task.id);
             if let Some(first) = receipt.replay(&mut self.transaction).await? {
                 return Ok(Some(first));
             }
@@ -85,13 +89,19 @@ impl Locked {
         let outcome = self.decide(rule).await??;
         let reply = reply(&self.state, outcome);
         for receipt in receipts {
+            receipt.concerns(&self.state.task.id);
             receipt.record(&mut self.transaction, &reply).await?;
         }
         self.commit().await?;
         Ok(reply)
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    pub async fn commit(self) -> Result<()> {
+        Ok(self.write().await?.commit().await?)
+    }
+
+    /// All of a commit but its last step.
+    pub(super) async fn write(mut self) -> Result<PgTransaction<'static>> {
         let company = self.actor.company;
         self.before.around.clone_from(&self.state.around);
         if let Some(run) = self.actor.run {
@@ -108,7 +118,7 @@ impl Locked {
             topics.push(topic::events(company));
         }
         wake::send(&mut self.transaction, &topics).await?;
-        Ok(self.transaction.commit().await?)
+        Ok(self.transaction)
     }
 
     async fn check_references(&mut self) -> Result<()> {

@@ -17,6 +17,7 @@ mod gates;
 mod lines;
 mod locked;
 mod messages;
+pub mod purge;
 mod reads;
 mod run_tokens;
 mod runs;

@@ -38,6 +38,8 @@ handlers! {
         fn follow_holds(FollowHoldsRequest) -> Replies<FollowHoldsResponse>;
         fn fetch_attachments(FetchAttachmentsRequest) -> FetchAttachmentsResponse;
         fn fetch_attachment_files(FetchAttachmentFilesRequest) -> Replies<FetchAttachmentFilesResponse>;
+        fn erase_task_files(EraseTaskFilesRequest) -> EraseTaskFilesResponse;
+        fn erase_company_files(EraseCompanyFilesRequest) -> EraseCompanyFilesResponse;
     }
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod create;
 mod history;
 mod holds;
+mod purge;
 mod wire;
 mod workspaces;
 mod worktrees;

@@ -33,6 +33,7 @@ handlers! {
         fn inspect_branch(InspectBranchRequest) -> InspectBranchResponse;
         fn collect_garbage(CollectGarbageRequest) -> CollectGarbageResponse;
         fn get_hold(GetHoldRequest) -> GetHoldResponse;
+        fn purge_workspace(PurgeWorkspaceRequest) -> PurgeWorkspaceResponse;
     }
 }
 

@@ -18,6 +18,7 @@ mod copier;
 mod diff;
 mod directory;
 mod identity;
+mod purge;
 mod sandbox;
 mod worktree;
 

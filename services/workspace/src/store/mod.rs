@@ -8,6 +8,7 @@ mod facts;
 pub mod feed;
 mod holds;
 pub mod packs;
+pub mod purge;
 pub mod retention;
 mod rows;
 mod settle;

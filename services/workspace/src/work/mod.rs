@@ -7,6 +7,7 @@ mod collect;
 mod fallback;
 mod fill;
 mod proof;
+mod purge;
 mod save;
 mod source;
 mod worktree;

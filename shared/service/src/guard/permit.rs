@@ -32,6 +32,7 @@ pub mod op {
     operations!(PostMessage, ResolveAction, DelegateAction, SetGate, PutConnection, PutConversation, WatchEvents);
     operations!(BeginEffect, ReportEffect, ClaimEffects, ResolveEffect, ReplayEffect, ResolveEmail, ReconcileExecution);
     operations!(RepairBaseRef, ReconcileBranch, CollectGarbage);
+    operations!(PurgeTask, PurgeWorkspace, FinishPurge);
     operations!(CreateWorkspace, ReadWorkspace, PrepareSandbox, ManageHold, FollowHolds, FetchAttachments);
 }
 
