@@ -1,5 +1,7 @@
 //! `belay run`: one writer at a time, and a merge that loses nobody's work.
 
+mod excluding;
+
 use std::fs;
 
 use futures::future::join_all;

@@ -10,7 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::output::say;
-use crate::{Exit, access, effect, operate};
+use crate::{Exit, access, effect, operate, purge, workspace};
 
 /// Proves that a run stopped, saves its files, and continues its task once.
 #[derive(Parser)]
@@ -24,7 +24,7 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command in a sandbox, save its files however it ends, and continue it if it fails
     #[command(after_help = "Exit codes: 0 done and saved; 1 not done; 2 wrong usage; 3 done, with files attached \
-        instead of applied; 130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'")]
+        or commits rescued instead of applied; 130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'")]
     Run(RunArguments),
     /// Show recent tasks, or one task in full
     Status {
@@ -48,16 +48,20 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Repair a save that cannot finish by itself, or make a workspace private
+    /// Look at, restore, make or repair a workspace
     #[command(subcommand)]
-    Workspace(WorkspaceCommand),
+    Workspace(workspace::Command),
+    /// Apply retention now: drop expired snapshots and sandboxes, and free the space that they took
+    Gc(workspace::GcArguments),
+    /// Erase a task, a workspace or a company, for good
+    Purge(purge::Arguments),
     /// List, unpack or add the files that are kept on a task and not applied to its workspace
     Attachments(AttachmentArguments),
     #[command(flatten)]
     Access(access::Command),
     /// Stage real failures in a scratch home, and check how Belay recovers from them
     Demo,
-    /// Check PostgreSQL, containment and the store on this machine
+    /// Check PostgreSQL, git, containment and the store on this machine
     Doctor {
         /// Print JSON
         #[arg(long)]
@@ -127,9 +131,14 @@ pub struct Config {
 
 #[derive(Args)]
 pub struct RunArguments {
-    /// The directory to work on
+    /// The directory to work on. In a git repository's subfolder, the workspace is the whole working tree
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
+    /// Work on a workspace that `belay workspace create` made, in place of a directory
+    #[arg(long, value_name = "NAME|ID", conflicts_with_all = ["dir", "patterns"])]
+    pub workspace: Option<String>,
+    #[command(flatten)]
+    pub excludes: workspace::Excludes,
     /// Name the task. With the name of an existing one, take up its continuation
     #[arg(long, value_name = "NAME", value_parser = task_name)]
     pub task: Option<String>,
@@ -190,14 +199,6 @@ pub struct AttachmentArguments {
 }
 
 #[derive(Subcommand)]
-pub enum WorkspaceCommand {
-    #[command(flatten)]
-    Repair(Repair),
-    /// Say who may see a workspace and its files
-    Privacy(access::PrivacyArguments),
-}
-
-#[derive(Subcommand)]
 pub enum Repair {
     /// Save a finished run's files, and start no run. After a fallback, attach them
     Recover {
@@ -212,7 +213,7 @@ pub enum Repair {
         #[arg(long, value_name = "TEXT")]
         note: String,
     },
-    /// Attest that the hold's copier or sandbox stopped, or a run that has no workspace. Without --owner, show them
+    /// Attest that the hold's copier or sandbox stopped, or a run that owes no save. Without --owner, show them
     ConfirmStop {
         #[command(flatten)]
         target: Target,

@@ -1,6 +1,6 @@
 //! `belay doctor`: tries each thing that `belay run` needs from this machine, and names the fix for each that fails.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use belay_contain::{Container, Preference};
 use belay_snapshot::{Limits, Options, Progress, Root, Store};
 use indicatif::HumanBytes;
@@ -12,6 +12,8 @@ use crate::session::Session;
 use crate::stack::Home;
 use crate::stack::settings::Settings;
 
+const OLDEST_GIT: [u32; 2] = [2, 31];
+
 enum Finding {
     Ok(String),
     Warning(String),
@@ -20,6 +22,7 @@ enum Finding {
 pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
     let checks = [
         ("postgresql", postgres()),
+        ("git", git()),
         ("containment", containment().await),
         ("store", store().await),
         ("stack", stack().await),
@@ -42,6 +45,17 @@ pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
 fn postgres() -> anyhow::Result<Finding> {
     let installation = belay_postgres::Installation::find()?;
     Ok(Finding::Ok(format!("version {} in {}", installation.version(), installation.bin().display())))
+}
+
+fn git() -> anyhow::Result<Finding> {
+    let fix = format!("install git {}.{} or later, and put it on PATH", OLDEST_GIT[0], OLDEST_GIT[1]);
+    let said = std::process::Command::new("git").arg("--version").output();
+    let said = said.map_err(|error| anyhow!("cannot run git: {error}; {fix}"))?;
+    let said = String::from_utf8_lossy(&said.stdout);
+    let version = said.trim().strip_prefix("git version ").with_context(|| format!("git names no version; {fix}"))?;
+    let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    ensure!(numbers.ge(OLDEST_GIT), "version {version} is too old; {fix}");
+    Ok(Finding::Ok(format!("version {version}")))
 }
 
 async fn containment() -> anyhow::Result<Finding> {

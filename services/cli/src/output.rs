@@ -97,6 +97,12 @@ pub fn show_json(value: &serde_json::Value) {
     let _ = writeln!(std::io::stdout(), "{value:#}");
 }
 
+/// A reader of stdout that has had enough, as `head` does, is no failure.
+pub fn unless_unread(written: anyhow::Result<()>) -> anyhow::Result<()> {
+    let is_unread = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+    written.or_else(|error| if error.downcast_ref().is_some_and(is_unread) { Ok(()) } else { Err(error) })
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

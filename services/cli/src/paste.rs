@@ -17,6 +17,11 @@ pub struct Hint {
 }
 
 impl Line {
+    /// The same, with more words at its end.
+    pub fn then(self, words: &str) -> Self {
+        Self(format!("{} {words}", self.0))
+    }
+
     pub fn does(self, does: &'static str) -> Hint {
         Hint { command: self, does }
     }

@@ -14,7 +14,7 @@ use crate::effect::tell;
 use crate::output::{self, quoted, show, show_table};
 use crate::run::narrate;
 use crate::session::{Session, reason};
-use crate::{Usage, paste};
+use crate::{Usage, paste, workspace};
 
 pub async fn retry(task: &str, json: bool) -> anyhow::Result<()> {
     let session = Session::open().await?;
@@ -71,7 +71,7 @@ async fn ask_for(repair: Repair) -> anyhow::Result<()> {
             answer(reply.await?, json, "Your word that it stopped is recorded.", |reply| reply.task)
         }
         Repair::ConfirmStop { owner: None, stopped, evidence, .. } => {
-            match without_workspace(&task, &named.run_id) {
+            match without_open_hold(&task, &named.run_id) {
                 Some(run) => show_run(run, &task.id, json)?,
                 None => show_owners(&session, &named, json).await?,
             }
@@ -119,9 +119,9 @@ fn choose(task: &Task, repair: &Repair) -> anyhow::Result<RepairTarget> {
     let allows = |flag: &Option<String>, id: &str| flag.as_ref().is_none_or(|flag| flag == id);
     let saves = task.actions.iter().filter(|action| match action.kind() {
         ActionKind::Save => true,
-        // With no workspace there is no save, and the stop is attested on the unknown outcome.
+        // With no save to take it, the stop is attested on the unknown outcome.
         ActionKind::UnknownOutcome => {
-            matches!(repair, Repair::ConfirmStop { .. }) && without_workspace(task, &action.run_id).is_some()
+            matches!(repair, Repair::ConfirmStop { .. }) && without_open_hold(task, &action.run_id).is_some()
         }
         _ => false,
     });
@@ -141,11 +141,14 @@ fn choose(task: &Task, repair: &Repair) -> anyhow::Result<RepairTarget> {
     }
 }
 
-fn without_workspace<'a>(task: &'a Task, run: &str) -> Option<&'a Run> {
-    task.latest_run.as_ref().filter(|latest| latest.id == run && latest.workspace_id.is_empty())
+fn without_open_hold<'a>(task: &'a Task, run: &str) -> Option<&'a Run> {
+    let is_complete = |run: &Run| run.save.as_ref().is_some_and(|save| save.state() == SaveState::Complete);
+    task.latest_run
+        .as_ref()
+        .filter(|latest| latest.id == run && (latest.workspace_id.is_empty() || is_complete(latest)))
 }
 
-/// A run with no workspace has no hold, and is itself what must have stopped.
+/// A run with no workspace, or whose save is complete, is itself what must have stopped.
 fn show_run(run: &Run, task: &str, json: bool) -> anyhow::Result<()> {
     if json {
         output::show_json(&output::json(run)?);
@@ -200,6 +203,11 @@ pub fn with_advice(error: anyhow::Error, task: &str) -> anyhow::Error {
         }
         Some(Reason::OwnerAlive) => format!("stop it, then run {}", on("retry")),
         Some(Reason::RunLive | Reason::WorkerLive) => format!("{} shows when it has ended", on("status")),
+        Some(Reason::BranchDiverged | Reason::InspectionStale) => workspace::how_to_reconcile_branch(task).to_string(),
+        Some(Reason::SameRef) => format!("once it exists, run {}", on("retry")),
+        Some(Reason::TaskChanged | Reason::WrongWorkspace) => format!("see {}", on("status")),
+        // The session has named the repair.
+        Some(Reason::WrongCause) if format!("{error:#}").contains("`belay ") => return error,
         Some(Reason::WrongCause | Reason::SandboxRetained | Reason::TaskStopped) => format!("try {}", on("retry")),
         Some(Reason::NoAcceptedResult | Reason::HoldClosed) => format!("try {}", on("workspace recover")),
         Some(Reason::SourceRefused) => {

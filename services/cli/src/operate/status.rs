@@ -11,6 +11,7 @@ use crate::output::{self, moment, names, relative, show, show_table, words};
 use crate::paste::{self, Hint};
 use crate::run::narrate;
 use crate::session::Session;
+use crate::workspace;
 
 const TITLE_WIDTH: usize = 60;
 const NEWEST: usize = 100;
@@ -155,6 +156,8 @@ pub(super) fn help(action: &Action, latest: Option<&Run>) -> Vec<Hint> {
     let on = |verb| paste::on(verb, task);
     if action.kind() != ActionKind::Save {
         let hints = [
+            (Operation::RepairBaseRef, workspace::how_to_repair_base_ref(task)),
+            (Operation::ReconcileBranch, workspace::how_to_reconcile_branch(task)),
             (Operation::RetryTask, on("retry").does("gives the task one more run")),
             (Operation::ResolveAction, on("resolve").does("settles the action")),
             (Operation::ConfirmOwnerStop, on("workspace confirm-stop").does("if you know that its run stopped")),

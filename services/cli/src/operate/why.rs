@@ -6,9 +6,9 @@ use belay_api::recovery::*;
 use super::args::About;
 use crate::effect::{self, tell};
 use crate::output::{self, moment, quoted, relative, show_table, words};
-use crate::paste;
 use crate::run::narrate;
 use crate::session::Session;
+use crate::{paste, workspace};
 
 pub async fn why(session: &Session, About { task, json }: About) -> anyhow::Result<()> {
     let request = ExplainTaskRequest { task_id: task.clone() };
@@ -92,6 +92,8 @@ fn command(operation: Operation, task: &str) -> Option<String> {
         Operation::ReconstructWorkspace => narrate::reconstruct(task),
         Operation::RecordFileRepair => with("workspace record-repair", "--evidence TEXT"),
         Operation::AbandonHold => with("workspace abandon", "--reason TEXT"),
+        Operation::RepairBaseRef => return Some(workspace::how_to_repair_base_ref(task).to_string()),
+        Operation::ReconcileBranch => return Some(workspace::how_to_reconcile_branch(task).to_string()),
         _ => return None,
     };
     Some(line.to_string())

@@ -3,62 +3,95 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use belay_api::provider::incarnation::Provider;
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::*;
-use belay_api::workspace::{CheckpointSandboxRequest, FillSandboxRequest, RegisterSandboxRequest};
+use belay_api::workspace::{
+    CheckpointSandboxRequest, ExceptionKind, FillSandboxRequest, FillSandboxResponse, RegisterSandboxRequest,
+    RegisterSandboxResponse,
+};
 use belay_api::{Reason, provider};
 use belay_client::{Backoff, Token, request_id};
 use belay_contain::{Container, Incarnation};
 
 use super::command::{Outcome, Setting, failure};
-use super::{Platform, narrate, report};
+use super::{Job, Place, Platform, narrate, place, report};
 use crate::output::{self, say};
 use crate::session::reason;
 
 impl Platform {
     /// Returns when the run has ended. Its container is gone by then, and the terminal is Belay's again.
-    pub(super) async fn attempt(&self, started: &Started, mut container: Container) -> anyhow::Result<Run> {
+    pub(super) async fn attempt(&self, job: &Job, started: &Started, mut container: Container) -> anyhow::Result<Run> {
         let run = started.run.clone().context("StartRun returned no run")?;
         let work = async {
             let prepared = tokio::select! {
-                prepared = self.with_progress("copying", &run, self.prepare(started, &run, &mut container)) => prepared,
+                prepared = self.with_progress("copying", &run, self.prepare(job, started, &run, &mut container)) => prepared,
                 () = self.signals.reach(1) => return Outcome::Interrupted,
             };
             match prepared {
                 Ok(setting) => tokio::select! {
-                    outcome = self.execute(started, &mut container, &setting) => outcome,
-                    never = self.take_checkpoints(started, &run) => match never {},
+                    outcome = self.execute(job, started, &mut container, &setting) => outcome,
+                    never = self.take_checkpoints(job, started, &run) => match never {},
                 },
-                Err(error) => failure(ending_of(&error), format!("{error:#}")),
+                Err(error) => unprepared(&error),
             }
         };
-        let outcome = tokio::select! {
-            outcome = work => Some(outcome),
-            () = self.attend(started, &run) => None,
-        };
+        let outcome = self.attended(started, &run, work).await;
         // The report comes first: a container that ends before it means that this process was killed.
-        match outcome {
-            Some(Outcome::Report(report)) => self.finish(&run, report).await?,
-            Some(Outcome::Interrupted) => self.stop(Some(&run)).await?,
-            None => {}
-        }
+        self.end(&run, outcome).await?;
         drop(container);
         Ok(run)
     }
 
-    /// Makes the sandbox ready for the command.
-    async fn prepare(&self, started: &Started, run: &Run, container: &mut Container) -> anyhow::Result<Setting> {
+    /// Does a run's work, unless Belay ends the run first.
+    pub(super) async fn attended(
+        &self,
+        started: &Started,
+        run: &Run,
+        work: impl Future<Output = Outcome>,
+    ) -> Option<Outcome> {
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = self.attend(started, run) => None,
+        }
+    }
+
+    pub(super) async fn end(&self, run: &Run, outcome: Option<Outcome>) -> anyhow::Result<()> {
+        match outcome {
+            Some(Outcome::Report(report)) => self.finish(run, report).await,
+            Some(Outcome::Interrupted) => self.stop(Some(run)).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn register_and_fill(
+        &self,
+        started: &Started,
+        run: &Run,
+        provider: Provider,
+    ) -> anyhow::Result<(RegisterSandboxResponse, FillSandboxResponse)> {
         let token = Token::new(&started.hold_token)?;
         let workspace = || self.session.workspace(Some(&token));
-        let incarnation = Some(wire(container.incarnation()));
+        let incarnation = Some(provider::Incarnation { provider: Some(provider) });
         let request = RegisterSandboxRequest { request_id: request_id(), run_id: run.id.clone(), incarnation };
         let sandbox = self.session.call(request, async |request| workspace().register_sandbox(request).await).await?;
         let request = FillSandboxRequest { request_id: request_id(), run_id: run.id.clone() };
-        let filled = self.session.call(request, async |request| workspace().fill_sandbox(request).await).await?;
+        Ok((sandbox, self.session.call(request, async |request| workspace().fill_sandbox(request).await).await?))
+    }
+
+    /// Makes the sandbox ready for the command.
+    async fn prepare(
+        &self,
+        job: &Job,
+        started: &Started,
+        run: &Run,
+        container: &mut Container,
+    ) -> anyhow::Result<Setting> {
+        let (sandbox, filled) = self.register_and_fill(started, run, wire(container.incarnation())).await?;
         for omission in &filled.omissions {
             say!("left out of the sandbox: {} ({})", output::path(&omission.path), omission.reason);
         }
@@ -68,9 +101,10 @@ impl Platform {
         let context = scratch.join("context.json");
         let mut continuation = output::json(&consumed)?;
         continuation["checkpoint_run_id"] = filled.checkpoint_run_id.as_str().into();
+        continuation["git_rescues"] = self.rescues(&consumed.source_run_id).await?.into();
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
         let pass = self.session.leave_pass(&scratch, &self.task, &run.id, &started.run_token)?;
-        container.enter(&path(sandbox.root), &self.directory).await?;
+        let top = enter(container, &path(sandbox.root), job.place.as_ref()).await?;
         if run.attempt > 1 || consumed.cause() == Cause::RateLimit {
             narrate::continuing(run.attempt, self.existing_task().await?.and_then(|task| task.episode));
         }
@@ -87,12 +121,26 @@ impl Platform {
             ("BELAY_CONTEXT".into(), context.into()),
         ];
         environment.extend(report::path_with_belay(&scratch).map(|path| ("PATH".into(), path)));
+        environment.extend(place::ceiling(&top));
         Ok(Setting { environment, scratch, _pass: pass })
     }
 
+    /// The lines that say which of a run's work in git did not come back, and where it is.
+    async fn rescues(&self, run: &str) -> anyhow::Result<Vec<String>> {
+        if run.is_empty() {
+            return Ok(Vec::new());
+        }
+        let exceptions = match self.exceptions(run).await {
+            // It had no workspace.
+            Err(error) if reason(&error) == Some(Reason::NotFound) => Vec::new(),
+            exceptions => exceptions?,
+        };
+        Ok(exceptions.iter().filter(|it| it.kind() == ExceptionKind::GitConflict).map(narrate::exception).collect())
+    }
+
     /// Takes a checkpoint after each pause of `--checkpoint`. The run goes on without those that are refused.
-    async fn take_checkpoints(&self, started: &Started, run: &Run) -> Infallible {
-        let (Some(pause), Ok(token)) = (self.arguments.checkpoint, Token::new(&started.hold_token)) else {
+    async fn take_checkpoints(&self, job: &Job, started: &Started, run: &Run) -> Infallible {
+        let (Some(pause), Ok(token)) = (job.arguments.checkpoint, Token::new(&started.hold_token)) else {
             return std::future::pending().await;
         };
         let workspace = || self.session.workspace(Some(&token));
@@ -147,21 +195,32 @@ impl Platform {
     }
 }
 
+/// Returns the path at which commands see the sandbox.
+async fn enter(container: &mut Container, sandbox: &Path, place: Option<&Place>) -> anyhow::Result<PathBuf> {
+    let top = place.filter(|_| container.can_mount()).map_or(sandbox, |place| &place.top);
+    container.enter(sandbox, top).await?;
+    if let Some(place) = place.filter(|place| place.start != Path::new("")) {
+        container.change_directory(&top.join(&place.start)).await?;
+    }
+    Ok(top.into())
+}
+
 /// How a run ends when its sandbox cannot be made ready.
-fn ending_of(error: &anyhow::Error) -> Ending {
-    match reason(error) {
+pub(super) fn unprepared(error: &anyhow::Error) -> Outcome {
+    let ending = match reason(error) {
         Some(Reason::WorkspaceInvalid | Reason::SourceRefused) => Ending::WorkspaceValidation,
         Some(Reason::Unavailable | Reason::HoldClosed | Reason::Internal) => Ending::Transient,
         _ => Ending::Configuration,
-    }
+    };
+    failure(ending, format!("{error:#}"))
 }
 
-fn wire(incarnation: &Incarnation) -> provider::Incarnation {
+fn wire(incarnation: &Incarnation) -> Provider {
     let Incarnation { keeper, cgroup } = incarnation.clone();
     let belay_contain::Process { machine, boot_id, pid_namespace, pid, start_time } = keeper;
     let local = provider::LocalIncarnation {
         keeper: Some(provider::Process { machine, boot_id, pid_namespace, pid, start_time }),
         cgroup: cgroup.map(|cgroup| provider::Cgroup { path: cgroup.path, id: cgroup.id }),
     };
-    provider::Incarnation { provider: Some(provider::incarnation::Provider::Local(local)) }
+    Provider::Local(local)
 }

@@ -10,7 +10,7 @@ use belay_contain::{Container, Exit, SpawnError};
 use tempfile::TempPath;
 use tokio::time::Instant;
 
-use super::{Platform, report};
+use super::{Job, Platform, report};
 
 /// How long a command gets to end by itself after a Stop or its timeout. A further signal cuts that short.
 const GRACE: Duration = Duration::from_secs(5);
@@ -38,8 +38,14 @@ fn shell(script: &OsStr) -> Vec<OsString> {
 }
 
 impl Platform {
-    pub(super) async fn execute(&self, started: &Started, container: &mut Container, setting: &Setting) -> Outcome {
-        let arguments = &self.arguments;
+    pub(super) async fn execute(
+        &self,
+        job: &Job,
+        started: &Started,
+        container: &mut Container,
+        setting: &Setting,
+    ) -> Outcome {
+        let arguments = &job.arguments;
         let continues =
             started.continuation.as_ref().is_some_and(|continuation| !continuation.source_run_id.is_empty());
         let command =

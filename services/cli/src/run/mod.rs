@@ -7,35 +7,36 @@ mod attempt;
 mod command;
 mod commentary;
 pub mod narrate;
+mod place;
 mod preflight;
 mod report;
+mod restore;
 mod settle;
 mod signals;
 mod task;
 mod unknown;
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use belay_api::recovery::{Cause, Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
+pub use self::place::{Place, forget_git_pointers};
 pub use self::report::report;
+pub use self::restore::restore;
 use self::signals::Signals;
-use crate::Exit;
+use self::task::Terms;
 use crate::args::RunArguments;
 use crate::operate::with_advice;
 use crate::output::{quoted, say};
 use crate::session::Session;
+use crate::{Exit, workspace};
 
-/// So many signals end this process whatever it waits for. The stack still saves the run.
-const INSISTENT: u32 = 3;
-
-/// One call of `belay run`.
+/// One call of `belay run`, or one restore.
 struct Platform {
-    arguments: RunArguments,
-    /// The real path of the directory.
-    directory: PathBuf,
     task: String,
+    terms: Terms,
     session: Session,
     signals: Signals,
     /// Whether any save that this call reported had conflicts, or ended with its files not applied.
@@ -48,65 +49,73 @@ struct Platform {
     awaits_decision: bool,
 }
 
+/// What `belay run` runs, and where.
+struct Job {
+    arguments: RunArguments,
+    workspace: String,
+    /// None for a stored workspace, whose sandbox is seen at its own path.
+    place: Option<Place>,
+}
+
 pub async fn run(arguments: RunArguments) -> anyhow::Result<Exit> {
-    let directory = preflight::directory(&arguments.dir)?;
+    preflight::not_nested()?;
+    let place = arguments.workspace.is_none().then(|| preflight::place(&arguments.dir)).transpose()?;
     let signals = Signals::listen()?;
-    let container = preflight::container(arguments.containment, &directory).await?;
+    // Without a container no stop could be proven, so nothing starts.
+    let container = Container::create(arguments.containment).await?;
     let session = tokio::select! {
         session = Session::for_run() => session?,
         () = signals.reach(1) => return Ok(Exit::Stopped),
     };
-    let task =
-        arguments.task.clone().unwrap_or_else(|| format!("run-{}", &uuid::Uuid::new_v4().simple().to_string()[..10]));
-    let mut platform = Platform {
-        arguments,
-        directory,
-        task,
-        session,
-        signals: signals.clone(),
-        unapplied: false,
-        joined: false,
-        reported: None,
-        awaits_decision: false,
-    };
+    let task = arguments.task.clone().unwrap_or_else(|| new_name("run"));
+    let mut platform = Platform::new(session, signals.clone(), task.clone(), Terms::of(&arguments));
     let work = async {
-        let exit = platform.run_to_the_end(container).await?;
-        platform.mention_unknown_effects().await;
-        anyhow::Ok(exit)
+        let job = platform.bind(arguments, place).await?;
+        preflight::warn_without_mounts(&container, job.place.as_ref());
+        let exit = platform.run_to_the_end(&job, container).await?;
+        platform.mention_unknown_effects(&job).await;
+        Ok(exit)
     };
-    let exit = tokio::select! {
-        exit = work => exit,
-        () = signals.reach(INSISTENT) => Ok(Exit::Stopped),
-    };
-    match exit {
-        Err(error) if signals.count() > 0 => {
-            say!("{error:#}");
-            Ok(Exit::Stopped)
-        }
-        exit => exit.map_err(|error| with_advice(error, &platform.task)),
-    }
+    signals.unless_insistent(work).await.map_err(|error| with_advice(error, &task))
+}
+
+fn new_name(kind: &str) -> String {
+    format!("{kind}-{}", &uuid::Uuid::new_v4().simple().to_string()[..10])
 }
 
 impl Platform {
-    async fn run_to_the_end(&mut self, first: Container) -> anyhow::Result<Exit> {
-        let workspace = self.bind_directory().await?;
+    fn new(session: Session, signals: Signals, task: String, terms: Terms) -> Self {
+        Self { task, terms, session, signals, unapplied: false, joined: false, reported: None, awaits_decision: false }
+    }
+
+    async fn bind(&self, arguments: RunArguments, place: Option<Place>) -> anyhow::Result<Job> {
+        if let Some(place) = place {
+            let workspace = self.bind_directory(&place.top, &arguments).await?;
+            return Ok(Job { arguments, workspace, place: Some(place) });
+        }
+        let found = workspace::by_name_or_id(&self.session, arguments.workspace.as_deref().unwrap_or_default()).await?;
+        let place = (!found.directory.is_empty()).then(|| Place::whole(OsStr::from_bytes(&found.directory).as_ref()));
+        Ok(Job { arguments, workspace: found.id, place })
+    }
+
+    async fn run_to_the_end(&mut self, job: &Job, first: Container) -> anyhow::Result<Exit> {
         // From here on, giving up on an outage could throw a result away.
         self.session.persists = signals::none_yet;
         let mut container = Some(first);
-        if let Some(exit) = self.take_up_task(&workspace).await? {
+        if let Some(exit) = self.take_up_task(&job.workspace).await? {
             return Ok(exit);
         }
         loop {
-            let started = match self.take_turn(&workspace).await? {
+            let started = match self.take_turn(&job.workspace).await? {
                 Ok(started) => started,
                 Err(exit) => return Ok(exit),
             };
             self.joined = true;
             let container = match container.take() {
                 Some(container) => container,
-                None => Container::create(self.arguments.containment).await?,
+                None => Container::create(job.arguments.containment).await?,
             };
-            let run = self.attempt(&started, container).await?;
+            let run = self.attempt(job, &started, container).await?;
             let (run, task) = match self.settle(&run).await? {
                 Ok(settled) => settled,
                 Err(exit) => return Ok(exit),
@@ -132,7 +141,7 @@ impl Platform {
         } else if task.stopped || run.ending() == Ending::Stopped {
             self.stopped()
         } else {
-            narrate::not_done(run, &self.task);
+            narrate::not_done(run, task);
             Exit::NotDone
         }
     }

@@ -3,15 +3,26 @@
 use std::time::{Duration, SystemTime};
 
 use belay_api::provider::Proof;
-use belay_api::recovery::{Ending, Episode, Gate, GateScope, Run, Save, SaveState, Wait, WaitReason};
+use belay_api::recovery::{
+    ActionCause, Ending, Episode, Gate, GateScope, Run, Save, SaveState, Task, Wait, WaitReason,
+};
 use belay_api::workspace::{Attachment, AttachmentKind, Changes, Exception, ExceptionKind, HoldOutcome, SaveGoal};
 use indicatif::HumanBytes;
 
 use crate::output::{self, count, quoted, relative, say, words};
 use crate::paste::{self, Line};
+use crate::workspace;
 
 /// The longest that `belay run` waits for a re-arm.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// How many excluded paths a hold lists, and how many of those a line names.
+const LISTED_EXCLUSIONS: usize = 1000;
+const NAMED_EXCLUSIONS: usize = 3;
+
+pub fn is_saved(run: &Run) -> bool {
+    run.save.as_ref().is_some_and(|save| save.outcome() == HoldOutcome::Saved)
+}
 
 /// Whether the save's hold is settled, whatever became of the files.
 pub fn is_free(save: &Save) -> bool {
@@ -107,7 +118,7 @@ pub fn reconstruct(task: &str) -> Line {
     paste::line("workspace reconstruct", &[task], "--attachment ID --acknowledge-loss --evidence TEXT")
 }
 
-fn changes(changes: Changes) -> String {
+pub fn changes(changes: Changes) -> String {
     let Changes { added, modified, deleted, conflicts, omitted } = changes;
     let mut text = format!("{added} added, {modified} changed, {deleted} deleted");
     if conflicts > 0 {
@@ -126,9 +137,20 @@ pub fn exception(exception: &Exception) -> String {
         ExceptionKind::Secret => format!("left out: {path} ({reason})"),
         ExceptionKind::Deleted => format!("deleted by the run: {path}"),
         ExceptionKind::Excluded => format!("excluded: {path}"),
-        ExceptionKind::Git | ExceptionKind::GitConflict => format!("git: {path}: {reason}"),
+        ExceptionKind::Git | ExceptionKind::GitConflict if path.is_empty() => format!("git: {reason}"),
+        ExceptionKind::Git | ExceptionKind::GitConflict => format!("git, in {path}: {reason}"),
         ExceptionKind::Omitted | ExceptionKind::Unspecified => format!("omitted: {path} ({reason})"),
     }
+}
+
+/// One line for all the paths that a save left out on purpose.
+pub fn excluded(paths: &[Exception]) -> Option<String> {
+    let named: Vec<_> = paths.iter().take(NAMED_EXCLUSIONS).map(|it| output::path(&it.path)).collect();
+    let at_least = if paths.len() >= LISTED_EXCLUSIONS { "at least " } else { "" };
+    let more = if paths.len() > named.len() { ", ..." } else { "" };
+    let amount = count(paths.len() as u64, "path");
+    (!paths.is_empty())
+        .then(|| format!("excluded, and not saved: {at_least}{amount} ({}{more})", output::names(&named)))
 }
 
 /// What an attachment holds, and how much.
@@ -223,10 +245,17 @@ pub fn continuing(attempt: u32, episode: Option<Episode>) {
     }
 }
 
-pub fn not_done(run: &Run, task: &str) {
+pub fn not_done(run: &Run, Task { id: task, actions, .. }: &Task) {
     match run.ending() {
         Ending::Configuration | Ending::WorkspaceValidation => say!("{}", run.text),
         Ending::RateLimit => say!("not done, as the rate limit does not pass: see {}", paste::on("status", task)),
         _ => say!("not done after {}: see {}", count(run.attempt.into(), "run"), paste::on("status", task)),
+    }
+    for action in actions.iter().filter(|action| action.run_id == run.id) {
+        match action.cause() {
+            ActionCause::BaseRef => say!("{}", workspace::how_to_repair_base_ref(task)),
+            ActionCause::OtherBranch => say!("{}", workspace::how_to_reconcile_branch(task)),
+            _ => {}
+        }
     }
 }

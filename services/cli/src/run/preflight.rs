@@ -2,15 +2,31 @@
 
 use std::path::{Path, PathBuf};
 
-use belay_contain::{Container, Preference};
+use belay_contain::Container;
 
+use super::Place;
 use crate::Usage;
 use crate::output::say;
 use crate::session::{Session, variable};
 use crate::stack::Home;
 
+pub fn place(named: &Path) -> Result<Place, Usage> {
+    let directory = directory(named)?;
+    let place = Place::of(&directory)?;
+    place.announce().map(|()| place)
+}
+
+pub fn not_nested() -> Result<(), Usage> {
+    if let Some(context) = variable("BELAY_CONTEXT").filter(|_| Session::is_local())
+        && Path::new(&context).starts_with(Home::locate()?)
+    {
+        return Err(Usage("this is already inside a run: run the command itself, or set another BELAY_HOME".into()));
+    }
+    Ok(())
+}
+
 /// The real path of a directory that can be worked on.
-pub fn directory(named: &Path) -> Result<PathBuf, Usage> {
+fn directory(named: &Path) -> Result<PathBuf, Usage> {
     let unusable = |error| Usage(format!("cannot read the directory {named:?}: {error}; name another with --dir"));
     let directory = named.canonicalize().map_err(unusable)?;
     // Listing it needs read permission, and the dot needs search permission.
@@ -19,9 +35,6 @@ pub fn directory(named: &Path) -> Result<PathBuf, Usage> {
         return Ok(directory);
     }
     let home = Home::locate()?;
-    if variable("BELAY_CONTEXT").is_some_and(|context| Path::new(&context).starts_with(&home)) {
-        return Err(Usage("this is already inside a run: run the command itself, or set another BELAY_HOME".into()));
-    }
     if home.starts_with(&directory) {
         return Err(Usage(format!(
             "Belay's home {home:?} is inside {directory:?}: set BELAY_HOME to a directory outside it"
@@ -33,13 +46,10 @@ pub fn directory(named: &Path) -> Result<PathBuf, Usage> {
     Ok(directory)
 }
 
-/// The first run's container. Without one no stop could be proven, so nothing starts.
-pub async fn container(preference: Preference, directory: &Path) -> anyhow::Result<Container> {
-    let container = Container::create(preference).await?;
-    if !container.can_mount() {
+pub fn warn_without_mounts(container: &Container, place: Option<&Place>) {
+    if let Some(Place { top, .. }) = place.filter(|_| !container.can_mount()) {
         say!(
-            "warning: this kernel forbids mounts, so the command runs at its sandbox's own path, and absolute paths reach the real {directory:?}"
+            "warning: this kernel forbids mounts, so the command runs at its sandbox's own path, and absolute paths reach the real {top:?}"
         );
     }
-    Ok(container)
 }

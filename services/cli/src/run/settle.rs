@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use belay_api::provider::Proof;
 use belay_api::recovery::{GetRunRequest, Run, RunState, Save, SaveState, Task};
-use belay_api::workspace::{GetHoldRequest, GetHoldResponse, HoldOutcome};
+use belay_api::workspace::{Exception, ExceptionKind, GetHoldRequest, GetHoldResponse, HoldOutcome};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish};
 
 use super::commentary::Commentary;
@@ -78,7 +79,10 @@ impl Platform {
         if narrate::never_ran(run) {
             return Ok(None);
         }
-        say!("stopped: {} ({})", run.text, narrate::proof(save.proof()));
+        // A restore had nothing to stop.
+        if save.proof() != Proof::NoProcesses {
+            say!("stopped: {} ({})", run.text, narrate::proof(save.proof()));
+        }
         say!("{}", narrate::save(&save));
         let changes = save.changes.unwrap_or_default();
         match save.outcome() {
@@ -86,8 +90,8 @@ impl Platform {
                 say!("the run's files are kept in its sandbox: {} tries now", paste::on("retry", &self.task));
                 return Ok(Some(Exit::NotDone));
             }
-            HoldOutcome::Saved if changes.conflicts + changes.omitted > 0 => self.name_exceptions(run).await?,
-            HoldOutcome::Saved | HoldOutcome::Unused => {}
+            HoldOutcome::Saved => self.name_exceptions(run).await?,
+            HoldOutcome::Unused => {}
             HoldOutcome::Abandoned | HoldOutcome::Lost => {
                 self.unapplied = true;
                 self.name_attachments(&save).await?;
@@ -114,19 +118,21 @@ impl Platform {
     }
 
     async fn name_exceptions(&self, run: &Run) -> anyhow::Result<()> {
-        let mut page_token = String::new();
-        loop {
-            let page = self.hold(run, page_token).await?;
-            page.exceptions.iter().for_each(|exception| say!("{}", narrate::exception(exception)));
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                return Ok(());
-            }
-        }
+        let exceptions = self.exceptions(&run.id).await?;
+        let (excluded, others): (Vec<_>, _) =
+            exceptions.into_iter().partition(|it| it.kind() == ExceptionKind::Excluded);
+        others.iter().map(narrate::exception).chain(narrate::excluded(&excluded)).for_each(|line| say!("{line}"));
+        Ok(())
     }
 
-    async fn hold(&self, run: &Run, page_token: String) -> anyhow::Result<GetHoldResponse> {
-        let request = GetHoldRequest { run_id: run.id.clone(), page_size: 0, page_token };
+    pub(super) async fn exceptions(&self, run: &str) -> anyhow::Result<Vec<Exception>> {
+        let request = |page_token| GetHoldRequest { run_id: run.into(), page_size: 0, page_token };
+        let call = async |request| self.session.workspace(None).get_hold(request).await;
+        self.session.list(request, call, |page| (page.exceptions, page.next_page_token)).await
+    }
+
+    async fn hold(&self, run: &Run) -> anyhow::Result<GetHoldResponse> {
+        let request = GetHoldRequest { run_id: run.id.clone(), ..Default::default() };
         self.session.call(request, async |request| self.session.workspace(None).get_hold(request).await).await
     }
 
@@ -136,7 +142,7 @@ impl Platform {
         let show = async {
             tokio::time::sleep(LONG).await;
             loop {
-                match self.hold(run, String::new()).await.ok().and_then(|hold| hold.progress) {
+                match self.hold(run).await.ok().and_then(|hold| hold.progress) {
                     Some(done) => {
                         bar.set_message(format!(
                             "belay: {doing}: {} entries, {}",

@@ -4,7 +4,12 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
+use crate::Exit;
+use crate::output::say;
 use crate::serve::Termination;
+
+/// So many signals end this process whatever it waits for. The stack still saves the run.
+const INSISTENT: u32 = 3;
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static TO_FORWARD: AtomicI32 = AtomicI32::new(0);
@@ -45,6 +50,21 @@ impl Signals {
     /// The last signal, unless it came from the terminal and so reached the command already.
     pub fn to_forward(&self) -> Option<i32> {
         Some(TO_FORWARD.load(SeqCst)).filter(|signal| *signal != 0)
+    }
+
+    /// Does a whole call's work. Once a signal has come, a failure is only a part of stopping.
+    pub async fn unless_insistent(&self, work: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+        let exit = tokio::select! {
+            exit = work => exit,
+            () = self.reach(INSISTENT) => Ok(Exit::Stopped),
+        };
+        match exit {
+            Err(error) if self.count() > 0 => {
+                say!("{error:#}");
+                Ok(Exit::Stopped)
+            }
+            exit => exit,
+        }
     }
 
     /// Returns once this many signals have come.

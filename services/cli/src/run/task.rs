@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::bail;
 use belay_api::Reason;
@@ -13,6 +15,7 @@ use belay_client::request_id;
 use belay_service::input::cut_to_fit;
 
 use super::{Platform, narrate};
+use crate::args::RunArguments;
 use crate::effect::tell;
 use crate::operate::has_unknown_outcome;
 use crate::output::{self, quoted, say};
@@ -23,15 +26,31 @@ const AGENT: &str = "belay-run";
 /// No worker claims this pool, so a continuation waits for the next `belay run --task`.
 const POOL: &str = "belay-run";
 
+/// The facts of a task that its caller chooses.
+#[derive(Default)]
+pub struct Terms {
+    pub title: String,
+    pub continuations: u32,
+    pub retry_delay: Duration,
+}
+
+impl Terms {
+    pub fn of(arguments: &RunArguments) -> Self {
+        let words: Vec<_> = arguments.command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
+        let (title, continuations) = (cut_to_fit(&words.join(" ")), arguments.attempts - 1);
+        Self { title, continuations, retry_delay: arguments.retry_delay }
+    }
+}
+
 impl Platform {
-    pub(super) async fn bind_directory(&self) -> anyhow::Result<String> {
-        let kind = create_workspace_request::Kind::Directory(self.directory.as_os_str().as_bytes().to_vec());
-        let start_from_checkpoint = Some(self.arguments.checkpoint.is_some());
+    pub(super) async fn bind_directory(&self, directory: &Path, arguments: &RunArguments) -> anyhow::Result<String> {
+        let kind = create_workspace_request::Kind::Directory(directory.as_os_str().as_bytes().to_vec());
+        let start_from_checkpoint = Some(arguments.checkpoint.is_some());
         let request = CreateWorkspaceRequest {
-            privacy: None,
             request_id: request_id(),
             kind: Some(kind),
             start_from_checkpoint,
+            excludes: arguments.excludes.list(),
             ..Default::default()
         };
         let reply =
@@ -100,26 +119,28 @@ impl Platform {
             .session
             .call(request, async |request| self.session.workspace(None).get_workspace(request).await)
             .await?;
-        let directory = output::path(&reply.workspace.unwrap_or_default().directory);
+        let theirs = reply.workspace.unwrap_or_default();
+        let (name, flag) = match output::path(&theirs.directory) {
+            directory if theirs.git_worktree.is_none() && !directory.is_empty() => (directory, "--dir"),
+            _ => (theirs.id, "--workspace"),
+        };
         Err(Usage(format!(
-            "task {} is unfinished in {directory:?}: give that as --dir, or use another --task",
+            "task {} is unfinished in {name:?}: give that as {flag}, or use another --task",
             quoted(&self.task)
         ))
         .into())
     }
 
     /// Puts the task's facts. If it exists and no continuation is owed, this call is a person's new instruction.
-    async fn mirror(&self, existing: Option<Task>, workspace: &str) -> anyhow::Result<()> {
-        let arguments = &self.arguments;
-        let words: Vec<_> = arguments.command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
+    pub(super) async fn mirror(&self, existing: Option<Task>, workspace: &str) -> anyhow::Result<()> {
         let facts = TaskFacts {
-            title: cut_to_fit(&words.join(" ")),
+            title: self.terms.title.clone(),
             agent_id: AGENT.into(),
             workspace_id: workspace.into(),
             pool: POOL.into(),
             retry_policy: Some(RetryPolicy {
-                continuations: Some(arguments.attempts - 1),
-                delay: Some(duration(arguments.retry_delay)),
+                continuations: Some(self.terms.continuations),
+                delay: Some(duration(self.terms.retry_delay)),
             }),
             // --timeout is kept here, where it can count from the command's start and give it time to end.
             time_limit: Some(Default::default()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use belay_api::recovery::EffectState;
 
-use super::Platform;
+use super::{Job, Platform};
 use crate::effect::{self, tell};
 use crate::output::say;
 use crate::paste::{self, Line};
@@ -14,7 +14,7 @@ use crate::paste::{self, Line};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Platform {
-    pub(super) async fn mention_unknown_effects(&self) {
+    pub(super) async fn mention_unknown_effects(&self, job: &Job) {
         let listed = effect::list(&self.session, &self.task, EffectState::Unknown);
         let effects = tokio::time::timeout(PATIENCE, listed).await.ok().and_then(Result::ok).unwrap_or_default();
         for effect in &effects {
@@ -22,14 +22,14 @@ impl Platform {
             tell::decisions(effect).iter().for_each(|hint| say!("  {hint}"));
         }
         if self.awaits_decision {
-            say!("no run starts until a person has decided on each unknown effect; then {} goes on", self.again());
+            say!("no run starts until a person has decided on each unknown effect; then {} goes on", self.again(job));
         }
     }
 
     /// This call, with its task's name.
-    fn again(&self) -> Line {
+    fn again(&self, job: &Job) -> Line {
         let given: Vec<OsString> = std::env::args_os().skip(2).collect();
-        let (flags, command) = given.split_at(given.len().saturating_sub(self.arguments.command.len()));
+        let (flags, command) = given.split_at(given.len().saturating_sub(job.arguments.command.len()));
         let (mut flags, mut words) = (flags.iter(), vec![paste::flag("task", &self.task)]);
         while let Some(flag) = flags.next() {
             if flag == "--task" {

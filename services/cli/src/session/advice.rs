@@ -79,6 +79,12 @@ impl Session {
                 "an admin gives that to an operator with `belay grant NAME tools:manage_connections`".into()
             }
             (Reason::InvalidArgument, _) if says(COMPANY_HEADER) => "set BELAY_COMPANY to its name or id".into(),
+            (Reason::WrongCause, _) if says("call RepairBaseRef") => {
+                "that is `belay workspace repair-base-ref TASK REF`".into()
+            }
+            (Reason::WrongCause, _) if says("call ReconcileBranch") => {
+                "that is `belay workspace reconcile-branch TASK`, and --inspect shows its ways".into()
+            }
             _ => return None,
         })
     }

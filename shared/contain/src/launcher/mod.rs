@@ -83,6 +83,11 @@ impl Container {
         self.link.call(&request).await.map(drop)
     }
 
+    /// Makes `directory`, an absolute path as the container sees it, the working directory of later commands.
+    pub async fn change_directory(&mut self, directory: &Path) -> Result<(), Error> {
+        self.link.call(&Request::Enter { sandbox: None, at: directory.into() }).await.map(drop)
+    }
+
     /// Starts a command, with `env` added to the environment that the launcher had when it made the container. The
     /// previous command must have ended; whatever it left running stays.
     pub async fn spawn(&mut self, command: &[OsString], env: &[(OsString, OsString)]) -> Result<(), SpawnError> {
