@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Output, Stdio};
 
 use bstr::ByteSlice;
+use rustix::process::Signal;
 
 use crate::error::{Error, Result};
 use crate::files::Owner;
@@ -36,9 +37,7 @@ impl Git {
         // A copier's stop proof is of its own process, so nothing that it started may outlive it.
         // SAFETY: one system call, which neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(|| {
-                Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?)
-            });
+            command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?));
         }
         Self { command, input: Vec::new() }
     }
@@ -116,9 +115,13 @@ impl Git {
     fn failure(&self, output: &Output) -> Error {
         let command = self.command.get_args().next().unwrap_or_default().to_string_lossy().into_owned();
         let said = output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" ");
-        match output.status.code() {
-            Some(_) => Error::Git { command, said: said.chars().take(LONGEST_COMPLAINT).collect() },
-            None => Error::Killed { command },
+        match output.status.signal() {
+            None => Error::Git { command, said: said.chars().take(LONGEST_COMPLAINT).collect() },
+            // A damaged file crashes git at every try.
+            Some(signal) if [Signal::SEGV, Signal::BUS, Signal::ABORT].iter().any(|it| it.as_raw() == signal) => {
+                Error::Git { command, said: "it crashed".into() }
+            }
+            Some(_) => Error::Killed { command },
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 
 use crate::command::Git;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What git must know in order to read and write a repository and its files. None of them names a program or a path.
 const FORMATS: [&str; 8] = [
@@ -19,6 +19,10 @@ const FORMATS: [&str; 8] = [
     "core.autocrlf",
     "core.eol",
 ];
+
+/// The extensions that it is safe to write a repository without obeying.
+const HARMLESS: [&str; 6] =
+    ["noop", "noop-v1", "preciousobjects", "partialclone", "worktreeconfig", "relativeworktrees"];
 
 const OWN: &str = "\
 [core]
@@ -58,6 +62,38 @@ impl Config {
         self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    pub fn is_true(&self, key: &str) -> bool {
+        self.get(key)
+            .is_some_and(|value| ["true", "yes", "on", "1"].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes())))
+    }
+
+    pub fn object_format(&self) -> String {
+        self.get("extensions.objectformat").map_or("sha1".into(), |format| format.to_string())
+    }
+
+    /// Whether it is a partial clone, whose remote has promised the objects that it lacks.
+    pub fn is_partial(&self) -> bool {
+        self.0.iter().any(|(key, _)| {
+            matches!(split(key), (b"remote", Some(_), b"promisor") | (b"extensions", None, b"partialclone"))
+        })
+    }
+
+    /// Git makes this check itself, but of the config that it is given.
+    pub fn check_format(&self) -> Result<()> {
+        let has_extensions = self.get("core.repositoryformatversion").is_some_and(|version| version != "0");
+        let is_known = |key: &BString, value: &BString| match split(key) {
+            (b"core", None, b"repositoryformatversion") => value == "0" || value == "1",
+            (b"extensions", None, b"objectformat") => value == "sha1" || value == "sha256",
+            (b"extensions", None, b"refstorage") => value == "files" || value == "reftable",
+            (b"extensions", _, name) => !has_extensions || HARMLESS.iter().any(|it| it.as_bytes() == name),
+            _ => true,
+        };
+        match self.0.iter().find(|(key, value)| !is_known(key, value)) {
+            Some((key, value)) => Err(Error::Unusable(format!("Belay does not know its format: {key:?} is {value:?}"))),
+            None => Ok(()),
+        }
+    }
+
     pub fn then(mut self, later: Self) -> Self {
         self.0.extend(later.0);
         self
@@ -93,7 +129,8 @@ impl Config {
                 && scheme.is_none_or(|it| ["https", "http", "ssh", "git", "file"].iter().any(|known| it == known))
         };
         let kept = self.only(|key, value| match split(key) {
-            (b"remote", Some(_), b"url" | b"fetch") | (b"branch", Some(_), b"remote" | b"merge") => is_plain(value),
+            (b"remote", Some(_), b"url" | b"fetch" | b"promisor" | b"partialclonefilter")
+            | (b"branch", Some(_), b"remote" | b"merge") => is_plain(value),
             _ => false,
         });
         kept.text()

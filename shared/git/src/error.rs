@@ -25,11 +25,18 @@ impl Error {
     /// Whether the trouble is the machine's, and not the repository's.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Spawn(cause) => cause.kind() != ErrorKind::NotFound,
+            Self::Spawn(cause) => !matches!(
+                cause.kind(),
+                ErrorKind::NotFound
+                    | ErrorKind::PermissionDenied
+                    | ErrorKind::InvalidInput
+                    | ErrorKind::ArgumentListTooLong
+            ),
             Self::Killed { .. } => true,
             Self::Git { said, .. } => {
                 ["No space left", "quota exceeded", "Out of diskspace"].iter().any(|it| said.contains(it))
             }
+            Self::Io { cause, .. } if cause.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => false,
             Self::Io { cause, .. } => !matches!(
                 cause.kind(),
                 ErrorKind::PermissionDenied
@@ -38,6 +45,8 @@ impl Error {
                     | ErrorKind::NotADirectory
                     | ErrorKind::IsADirectory
                     | ErrorKind::AlreadyExists
+                    | ErrorKind::DirectoryNotEmpty
+                    | ErrorKind::InvalidInput
                     | ErrorKind::InvalidFilename
             ),
             Self::Unusable(_) => false,

@@ -1,5 +1,5 @@
-//! Taking a sandbox's repository out of a snapshot, into a directory of Belay's. Only regular files with known names are
-//! written, so nothing in it leads anywhere that the run chose.
+//! Taking a sandbox's repository out of a snapshot, into a directory of Belay's. Only regular files with known names
+//! are written, so nothing in it leads anywhere that the run chose.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -9,8 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use belay_snapshot::{Content, Kind, Progress, Reader, SnapshotId, TreeId};
 
 use crate::error::{Cannot, Error, Result};
+use crate::operation::{OPERATION_FILES, PSEUDO_REFS};
 use crate::repo::{Repo, pointer};
-use crate::state::{OPERATION_FILES, PSEUDO_REFS};
 use crate::{DOT_GIT, cache, files};
 
 const SHARED: [&str; 6] = ["config", "refs", "packed-refs", "reftable", "shallow", "logs/refs/stash"];
@@ -77,7 +77,11 @@ impl Stored<'_> {
             }
         }
         // A pointer to a repository elsewhere also ends in `.git`, and must not be taken for the one at the top.
-        let starts = if pointer.is_absolute() { names.len().saturating_sub(1) } else { 1 };
+        let starts = if pointer.is_absolute() {
+            names.len() - usize::from(names.last().is_some_and(|it| *it == DOT_GIT))
+        } else {
+            1
+        };
         for candidate in (0..starts).map(|start| names[start..].iter().collect::<PathBuf>()) {
             if matches!(self.find(&candidate.join("HEAD"))?, Some(Kind::File(_))) {
                 return Ok(Some(candidate));
@@ -122,7 +126,7 @@ impl Stored<'_> {
     fn copy<N: AsRef<OsStr>>(&self, from: &Path, names: impl IntoIterator<Item = N>, to: &Path) -> Result<()> {
         for name in names {
             // The run may have been killed while it held a lock.
-            let unlocked = |(path, _): &(PathBuf, Content)| path.extension().is_none_or(|it| it != "lock");
+            let unlocked = |(path, _): &(PathBuf, Content)| !files::is_lock(path);
             for (path, content) in self.files(from, name.as_ref())?.into_iter().filter(unlocked) {
                 self.write(&content, &to.join(path))?;
             }
@@ -167,7 +171,8 @@ impl Stored<'_> {
             let is_lent =
                 |lender: &PathBuf| lender.starts_with(caches) && parts.iter().all(|part| lender.join(part).exists());
             // An empty one is what a crash leaves, and would hide a good copy.
-            if cache::is_object_file(name) && content.size() > 0 && !lenders.iter().any(is_lent) {
+            let is_whole = content.size() > 0 || name.extension().is_some_and(|it| it == "promisor");
+            if cache::is_object_file(name) && is_whole && !lenders.iter().any(is_lent) {
                 self.write(&content, &into.join(&path))?;
             }
         }

@@ -45,7 +45,7 @@ impl Owner {
     pub fn draft(self, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<PathBuf> {
         self.make_directories(path.parent().unwrap_or(path))?;
         let draft = path.with_added_extension("belay.lock");
-        let file = File::create(&draft).cannot("write", &draft)?;
+        let file = remove(&draft).and_then(|()| File::create_new(&draft).cannot("write", &draft))?;
         fill(&file).and_then(|()| self.take(&draft))?;
         file.sync_all().cannot("sync", &draft)?;
         Ok(draft)
@@ -69,6 +69,10 @@ pub fn optional<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+pub fn is_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "lock")
+}
+
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     optional(fs::read(path)).cannot("read", path)
 }
@@ -85,7 +89,8 @@ pub fn put(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// What is not a directory at or below `root/name`, by its path from `root`. What vanishes meanwhile is left out.
 pub fn below(root: &Path, name: &str) -> Result<Vec<(PathBuf, fs::Metadata)>> {
     let (mut found, top) = (Vec::new(), root.join(name));
-    for entry in WalkDir::new(&top) {
+    // The top may be a link to a directory, which is then walked and is not itself listed.
+    for entry in WalkDir::new(&top).min_depth(top.is_dir().into()) {
         let status = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));
         let status = status.map_err(|error| error.into_io_error().unwrap_or_else(|| ErrorKind::InvalidData.into()));
         if let Some((status, path)) = optional(status).cannot("read", &top)?.filter(|(status, _)| !status.is_dir()) {

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use belay_snapshot::Options;
@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::error::{Cannot, Error, Result};
 use crate::repo::Repo;
 use crate::state::{Head, STASH, State};
-use crate::{cache, files};
+use crate::{cache, files, lock};
 
 /// Records an `index.lock` that the host had already. If it is unchanged when the run is over, it is stale.
 pub(crate) const LOCK_SEEN: &str = "belay-lock-seen";
@@ -46,7 +46,8 @@ pub fn give(worktree: &Path, into: &Path, gift: &Gift) -> Result<Option<PathBuf>
     }
     // Objects come last, so that they include all that the rest names.
     write_state(&State::read(&repo)?, into)?;
-    let own = repo.config.get("extensions.worktreeconfig").map(|_| Config::read(&repo.git_dir.join("config.worktree")));
+    let own =
+        repo.config.is_true("extensions.worktreeconfig").then(|| Config::read(&repo.git_dir.join("config.worktree")));
     files::put(&into.join("config"), repo.config.clone().then(own.transpose()?.unwrap_or_default()).for_sandbox())?;
     for (from, name) in [
         (&repo.common, "hooks"),
@@ -57,8 +58,8 @@ pub fn give(worktree: &Path, into: &Path, gift: &Gift) -> Result<Option<PathBuf>
     ] {
         copy_below(from, name, into)?;
     }
-    let indexes = copy_index(&repo, into)?;
-    if let Some(lock) = lock_stamp(&repo) {
+    copy_index(&repo, into)?;
+    if let Some(lock) = lock::stamp(&repo) {
         files::put(&into.join(LOCK_SEEN), lock)?;
     }
 
@@ -74,11 +75,12 @@ pub fn give(worktree: &Path, into: &Path, gift: &Gift) -> Result<Option<PathBuf>
         Objects::Included => objects.iter().try_for_each(|path| {
             let link = into.join("objects").join(path);
             fs::create_dir_all(link.parent().unwrap_or(into))
-                .and_then(|()| fs::hard_link(cache.join(path), &link))
+                // The two may be on different disks.
+                .and_then(|()| fs::hard_link(cache.join(path), &link).or_else(|_| copy_dated(&cache.join(path), &link)))
                 .cannot("write", &link)
         })?,
     }
-    fix_times(into, &indexes)?;
+    fix_times(into)?;
     Ok(Some(cache))
 }
 
@@ -88,12 +90,6 @@ pub fn forget_others(caches: &Path, used: &[PathBuf]) -> Result<()> {
     all.map(|entry| entry.path())
         .filter(|cache| !used.contains(cache))
         .try_for_each(|cache| belay_snapshot::remove_tree(&cache).cannot("remove", &cache))
-}
-
-/// What tells the host's `index.lock` from any other, if it has one.
-pub(crate) fn lock_stamp(repo: &Repo) -> Option<String> {
-    let lock = repo.git_dir.join("index.lock").symlink_metadata().ok()?;
-    Some(format!("{} {} {}", lock.ino(), lock.ctime(), lock.ctime_nsec()))
 }
 
 fn write_state(state: &State, into: &Path) -> Result<()> {
@@ -141,30 +137,33 @@ fn copy_below(from: &Path, name: &str, into: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns the copies, which keep their mtimes: by those git knows which entries it cannot trust.
-fn copy_index(repo: &Repo, into: &Path) -> Result<Vec<PathBuf>> {
-    let names = fs::read_dir(&repo.git_dir).cannot("list", &repo.git_dir)?.flatten().map(|entry| entry.file_name());
-    let mut copies = Vec::new();
-    for name in names.filter(|name| name == "index" || name.as_bytes().starts_with(b"sharedindex.")) {
-        let (source, copy) = (repo.git_dir.join(&name), into.join(&name));
-        let copied = File::open(&source).and_then(|mut index| {
-            let mut file = File::create(&copy)?;
-            std::io::copy(&mut index, &mut file)?;
-            file.set_modified(index.metadata()?.modified()?)
-        });
-        copies.extend(files::optional(copied).cannot("copy", &source)?.map(|()| copy));
-    }
-    Ok(copies)
+fn copy_dated(from: &Path, to: &Path) -> std::io::Result<()> {
+    let mut source = File::open(from)?;
+    let mut copy = File::create_new(to)?;
+    std::io::copy(&mut source, &mut copy)?;
+    copy.set_modified(source.metadata()?.modified()?)
 }
 
-/// Object files keep theirs too, since they may be the cache's own.
-fn fix_times(into: &Path, except: &[PathBuf]) -> Result<()> {
+/// The index comes first, since any shared index that it names is there by then.
+fn copy_index(repo: &Repo, into: &Path) -> Result<()> {
+    let copy = |name: &Path| {
+        let source = repo.git_dir.join(name);
+        files::optional(copy_dated(&source, &into.join(name))).map(drop).cannot("copy", &source)
+    };
+    copy(Path::new("index"))?;
+    let names = fs::read_dir(&repo.git_dir).cannot("list", &repo.git_dir)?.flatten().map(|entry| entry.file_name());
+    names.filter(|name| name.as_bytes().starts_with(b"sharedindex.")).try_for_each(|name| copy(name.as_ref()))
+}
+
+/// The index keeps its mtime, by which git knows the entries that it cannot trust. Object files keep theirs, since they
+/// may be the cache's own.
+fn fix_times(into: &Path) -> Result<()> {
     let time = rustix::fs::Timespec { tv_sec: 1_000_000_000, tv_nsec: 0 };
     let (times, objects) =
         (rustix::fs::Timestamps { last_access: time, last_modification: time }, into.join("objects"));
     for entry in WalkDir::new(into) {
         let path = entry.cannot("list", into)?.into_path();
-        if !except.contains(&path) && !path.strip_prefix(&objects).is_ok_and(cache::is_object_file) {
+        if path != into.join("index") && !path.strip_prefix(&objects).is_ok_and(cache::is_object_file) {
             rustix::fs::utimensat(rustix::fs::CWD, &path, &times, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)
                 .cannot("write", &path)?;
         }

@@ -4,13 +4,13 @@
 //! the host's branch, and only if the host has left all of it alone. Whatever already equals the run's counts as left
 //! alone, so an interrupted merge is finished by planning again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BStr, BString, ByteSlice};
 
 use crate::error::Result;
 use crate::outcome::Fate;
-use crate::repo::Update;
+use crate::repo::{UNBORN, Update};
 use crate::state::{BRANCHES, Head, Index, State};
 
 /// More than this many refs that came back are counted, not named.
@@ -67,6 +67,13 @@ fn describe(name: &BStr) -> String {
     named.unwrap_or_else(|| name.to_string())
 }
 
+/// Whether one of `refs` has that name, or a name above or below it.
+fn is_in_the_way<V>(refs: &BTreeMap<BString, V>, name: &BString) -> bool {
+    let below = BString::from([name.as_slice(), b"/"].concat());
+    below.find_iter("/").any(|end| refs.contains_key(below[..end].as_bstr()))
+        || refs.range(below.clone()..).next().is_some_and(|(next, _)| next.starts_with(&below))
+}
+
 impl Merge<'_> {
     pub fn plan(&self) -> Result<Plan> {
         let mut plan = Plan::default();
@@ -76,7 +83,8 @@ impl Merge<'_> {
             Some(Err(why)) => Some(*why),
             None => Some("the host switched to it meanwhile"),
         };
-        self.merge_refs(&mut plan, stays)?;
+        let adopted = checkout.as_ref().and_then(|it| it.as_ref().ok()?.branch());
+        self.merge_refs(&mut plan, adopted, stays)?;
         self.merge_stashes(&mut plan);
         match checkout {
             Some(Ok(head)) => self.adopt(&mut plan, head)?,
@@ -90,7 +98,8 @@ impl Merge<'_> {
     fn judge_checkout(&self) -> Result<std::result::Result<Head, &'static str>> {
         let [base, run, host] = [self.base, self.run, self.host].map(|side| &side.state);
         let finished_rebase = base.operation.name() == Some("rebase") && base.head.branch().is_none();
-        let detached = run.tip().cloned().map(Head::Detached).filter(|_| finished_rebase);
+        let is_new = base.head.branch().is_some_and(|name| name == UNBORN);
+        let detached = run.tip().cloned().map(Head::Detached).filter(|_| finished_rebase || is_new);
         let tips = [base.tip(), run.tip(), run.tip_of(&host.head)];
         let why = if self.obstacle == Some(Obstacle::Unwritable) {
             UNWRITABLE
@@ -118,7 +127,7 @@ impl Merge<'_> {
             return Ok(
                 match if is_anothers { Some("another worktree has it checked out") } else { self.judge_ref(branch)? } {
                     None => Ok(run.head.clone()),
-                    // The branch may not move, but the host must not be left in a rebase that is over.
+                    // The branch may not move, but the host must not be left in a rebase that is over, or with no HEAD.
                     Some(why) => detached.ok_or(why),
                 },
             );
@@ -127,7 +136,7 @@ impl Merge<'_> {
     }
 
     fn has_left_its_operation(&self) -> bool {
-        fn is_either<K: Ord, V: PartialEq>([base, run, host]: [&std::collections::BTreeMap<K, V>; 3]) -> bool {
+        fn is_either<K: Ord, V: PartialEq>([base, run, host]: [&BTreeMap<K, V>; 3]) -> bool {
             base.keys().chain(host.keys()).all(|key| [base.get(key), run.get(key)].contains(&host.get(key)))
         }
         let operations = [self.base, self.run, self.host].map(|side| &side.state.operation);
@@ -137,9 +146,6 @@ impl Merge<'_> {
     /// Why the host's ref cannot become the run's, the checkout aside.
     fn judge_ref(&self, name: &BString) -> Result<Option<&'static str>> {
         let [base, run, host] = [self.base, self.run, self.host].map(|side| side.state.refs.get(name));
-        let is_within = |outer: &BString, inner: &BString| {
-            inner.strip_prefix(outer.as_slice()).is_some_and(|rest| rest.starts_with(b"/"))
-        };
         let moves_forward = [BRANCHES, "refs/notes/"].iter().any(|prefix| name.starts_with_str(prefix));
         Ok(match (host, run) {
             _ if host == run => None,
@@ -149,9 +155,8 @@ impl Merge<'_> {
             (_, None) => Some("the run deleted it"),
             (None, _) if base.is_some() => Some("the host deleted it meanwhile"),
             (None, _) => {
-                let mut taken = self.host.state.refs.keys().chain(self.host.state.symbolic.keys());
-                taken
-                    .any(|it| it == name || is_within(it, name) || is_within(name, it))
+                let State { refs, symbolic, .. } = &self.host.state;
+                (is_in_the_way(refs, name) || is_in_the_way(symbolic, name))
                     .then_some("a ref of the host's is in its way")
             }
             (Some(host), Some(run)) if moves_forward => match (self.is_ancestor)(host, run)? {
@@ -163,19 +168,19 @@ impl Merge<'_> {
         })
     }
 
-    /// `stays` is why the host's checkout does not move, if it does not.
-    fn merge_refs(&self, plan: &mut Plan, stays: Option<&'static str>) -> Result<()> {
+    /// `adopted` is the branch that the host's HEAD will be on, or else `stays` is why its checkout does not move.
+    fn merge_refs(&self, plan: &mut Plan, adopted: Option<&BString>, stays: Option<&'static str>) -> Result<()> {
         let [base, run, host] = [self.base, self.run, self.host].map(|side| &side.state);
         let (mut returned, mut deleted) = (Vec::new(), Vec::new());
-        let is_adopted = |name| stays.is_none() && run.head.branch() == Some(name);
         for name in base.refs.keys().chain(run.refs.keys()).collect::<BTreeSet<_>>() {
             let [was, is, hosts] = [base, run, host].map(|state| state.refs.get(name));
             let is_mirror = name.starts_with_str("refs/remotes/");
-            let Some(id) = is.filter(|_| was != is || (is_adopted(name) && hosts != is)) else {
+            let Some(id) = is.filter(|_| was != is || (adopted == Some(name) && hosts != is)) else {
                 deleted.extend((is.is_none() && hosts.is_some() && !is_mirror).then(|| describe(name.as_bstr())));
                 continue;
             };
-            let is_checked_out = [&base.head, &host.head].iter().any(|head| head.branch() == Some(name));
+            let is_checked_out = [&base.head, &host.head].iter().any(|head| head.branch() == Some(name))
+                || host.operation.is_rebasing(name);
             let why = match self.judge_ref(name)? {
                 // It only mirrors a remote, which has its commits.
                 why if is_mirror => {
@@ -250,6 +255,15 @@ impl Merge<'_> {
             operation.map(|name| format!("the {name} in progress came back")),
         ];
         plan.notes.extend(texts.into_iter().flatten().map(|text| (Fate::Returned, text)));
+        // Only the reflog would keep the host's own commits, and not for long.
+        if let Head::Detached(former) = &base.head
+            && !run.tip().map_or(Ok(false), |tip| (self.is_ancestor)(former, tip))?
+            && !self.is_on_a_ref(former)?
+        {
+            let name = format!("{}/former-HEAD", self.rescue);
+            plan.updates.push(Update::set(name.as_str(), former));
+            plan.notes.push((Fate::Kept, format!("the detached HEAD that the run left behind is kept on {name}")));
+        }
         plan.checkout = Some(head);
         Ok(())
     }

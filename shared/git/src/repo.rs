@@ -1,7 +1,7 @@
 //! A repository on a disk, and the way that git is run in it.
 //!
 //! Git takes its config and its hooks from `GIT_COMMON_DIR`. That is set to a *shadow*: a temporary directory with
-//! Belay's config, and links to the repository's data.
+//! Belay's config, and links to the repository's data. Refs, and their locks, it still finds from `GIT_DIR`.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -22,7 +22,7 @@ use crate::files::{self, Owner};
 const SHADOWED: [&str; 7] = ["objects", "refs", "packed-refs", "reftable", "logs", "shallow", "info"];
 const LARGEST_POINTER: u64 = 8192;
 /// Where HEAD points in a worktree that has yet to be given one.
-const UNBORN: &str = "refs/heads/belay-unborn";
+pub const UNBORN: &str = "refs/heads/belay-unborn";
 
 #[derive(Clone)]
 pub struct Repo {
@@ -65,7 +65,8 @@ impl Repo {
         let (git_dir, common) =
             (git_dir.canonicalize().cannot("open", git_dir)?, common.canonicalize().cannot("open", &common)?);
         let config = Config::read(&common.join("config"))?;
-        // Root runs git as the owner, who must be able to read this. It holds nothing of theirs.
+        config.check_format()?;
+        // Root runs git as the owner, who must be able to read this.
         let mut shadow = tempfile::Builder::new();
         let shadow = shadow.prefix("belay-git-").permissions(Permissions::from_mode(0o700)).tempdir();
         let (shadow, owner) = (shadow.cannot("create a directory in", &std::env::temp_dir())?, Owner::of(&git_dir)?);
@@ -98,29 +99,42 @@ impl Repo {
     pub fn siblings(&self) -> Result<Vec<Self>> {
         let linked = self.common.join("worktrees");
         let linked = files::optional(fs::read_dir(&linked)).cannot("list", &linked)?.into_iter().flatten().flatten();
-        let main = self.config.get("core.bare").is_none_or(|bare| bare != "true").then(|| self.common.clone());
+        let main = (!self.config.is_true("core.bare")).then(|| self.common.clone());
         let all = linked.map(|entry| entry.path()).filter(|it| it.join("HEAD").is_file()).chain(main);
         Ok(all.filter(|git_dir| *git_dir != self.git_dir).map(|git_dir| Self { git_dir, ..self.clone() }).collect())
     }
 
-    /// An empty repository at the top of `directory`, with no hooks, and with the object format of `like`.
+    /// An empty repository at the top of `directory`, with no hooks, and with the object format and the remotes of
+    /// `like`. It appears whole.
     pub fn create(directory: &Path, like: &Self) -> Result<Self> {
-        let format = like.config.get("extensions.objectformat").map_or("sha1".into(), |format| format.to_string());
-        let init = Git::new(["init", "--quiet", "--template="]).arg(format!("--object-format={format}"));
-        init.env("GIT_DIR", DOT_GIT).within(directory).run_by(Owner::of(directory)?).run()?;
-        let created = Self::expect(&directory.join(DOT_GIT))?;
-        let config = created.common.join("config");
-        created.owner.write(&config, &[files::read(&config)?.unwrap_or_default(), like.config.remotes()].concat())?;
-        Ok(created)
+        let (draft, owner) = (directory.join(".git.belay-draft"), Owner::of(directory)?);
+        belay_snapshot::remove_tree(&draft).cannot("remove", &draft)?;
+        let init = Git::new(["init", "--quiet", "--bare", "--template="]).env("GIT_DEFAULT_REF_FORMAT", "files");
+        let init = init.arg(format!("--object-format={}", like.config.object_format()));
+        init.env("GIT_DIR", &draft).run_by(owner).run()?;
+        let probed = Config::read(&draft.join("config"))?.for_sandbox();
+        let with_tree = b"\tbare = false\n\tlogallrefupdates = true\n";
+        owner.write(&draft.join("config"), &[b"[core]\n", &with_tree[..], &probed, &like.config.remotes()].concat())?;
+        owner.write(&draft.join("HEAD"), format!("ref: {UNBORN}\n").as_bytes())?;
+        files::rename(&draft, &directory.join(DOT_GIT))?;
+        Self::expect(&directory.join(DOT_GIT))
     }
 
-    /// Registers `directory` as a linked worktree with an unborn HEAD. [`Self::claim`] then gives it its `.git`.
+    /// Registers `directory`, which has no `.git`, as a linked worktree with an unborn HEAD. [`Self::claim`] then gives
+    /// it one.
     pub fn link(&self, directory: &Path) -> Result<Self> {
-        let name = format!("belay-{}", &blake3::hash(directory.as_os_str().as_bytes()).to_hex()[..12]);
-        let (git_dir, owner) = (self.common.join("worktrees").join(name), self.owner);
-        // Only an earlier try has that name, and its directory has no `.git`.
+        let (owner, back) = (self.owner, [directory.join(DOT_GIT).as_os_str().as_bytes(), b"\n"].concat());
+        let mut name = blake3::hash(&back);
+        let git_dir = loop {
+            let git_dir = self.common.join("worktrees").join(format!("belay-{}", &name.to_hex()[..12]));
+            // An earlier try is replaced. A worktree that was made here and then moved keeps its name.
+            if files::read(&git_dir.join("gitdir"))?.is_none_or(|theirs| theirs == back) {
+                break git_dir;
+            }
+            name = blake3::hash(name.as_bytes());
+        };
         belay_snapshot::remove_tree(&git_dir).cannot("remove", &git_dir)?;
-        owner.write(&git_dir.join("gitdir"), &[directory.join(DOT_GIT).as_os_str().as_bytes(), b"\n"].concat())?;
+        owner.write(&git_dir.join("gitdir"), &back)?;
         owner.write(&git_dir.join("commondir"), b"../..\n")?;
         owner.write(&git_dir.join("HEAD"), format!("ref: {UNBORN}\n").as_bytes())?;
         let linked = Self { git_dir, ..self.clone() };
@@ -154,6 +168,9 @@ impl Repo {
     }
 
     pub fn resolve_one(&self, name: impl AsRef<[u8]>) -> Result<Option<String>> {
+        if name.as_ref().find_byteset(b"\n\r\0").is_some() {
+            return Ok(None);
+        }
         Ok(self.resolve(&[name])?.pop().flatten())
     }
 

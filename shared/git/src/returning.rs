@@ -1,22 +1,22 @@
-//! Bringing back the repositories of a run's snapshot, after its files. Only objects, refs, an index and an operation in
-//! progress travel: never config, and never hooks.
+//! Bringing back the repositories of a run's snapshot, after its files. Only objects, refs, an index and an operation
+//! in progress travel: never config, and never hooks.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use belay_snapshot::{Kind, Progress, Reader, SnapshotId, remove_tree};
+use belay_snapshot::{Kind, OmissionReason, Progress, Reader, SnapshotId, remove_tree};
 
-use crate::apply::{self, IndexLock};
 use crate::error::{Cannot, Error, Result};
 use crate::extract::{Layout, Stored};
 use crate::give::LOCK_SEEN;
+use crate::lock::IndexLock;
 use crate::outcome::{Fate, Outcome};
 use crate::plan::{Merge, Obstacle, Side, has_moved_checkout};
-use crate::repo::Repo;
+use crate::repo::{Repo, UNBORN};
 use crate::state::{self, Head, Index, State};
-use crate::{DOT_GIT, cache, files, objects};
+use crate::{DOT_GIT, apply, cache, files, objects};
 
 /// How often a merge is planned against a host that keeps changing, before all of it is rescued.
 const ROUNDS: usize = 3;
@@ -103,7 +103,7 @@ impl<'a> Return<'a> {
         let is_on_host = self.directory.join(&dot_git).symlink_metadata().is_ok();
         match self.stored(self.run).find(&dot_git)? {
             None if is_on_host => Ok(vec![(Fate::Kept, "the repository stays, though the run deleted it".into())]),
-            None | Some(Kind::Omitted(_)) => Ok(Vec::new()),
+            None | Some(Kind::Omitted(OmissionReason::Excluded)) => Ok(Vec::new()),
             Some(_) => Err(Error::Unusable("its .git is no repository inside the workspace".into())),
         }
     }
@@ -117,10 +117,16 @@ impl<'a> Return<'a> {
         if host.is_none() && given.is_some() {
             return Err(Error::Unusable("the host removed its repository meanwhile".into()));
         }
+        if host.is_none() && directory.join(DOT_GIT).symlink_metadata().is_ok() {
+            return Err(Error::Unusable("the host has a .git there that is no repository".into()));
+        }
         let lender = host.as_ref().or(main.as_ref());
         let cached: Vec<_> = lender.map(|it| cache::place(self.caches, it)).into_iter().collect();
         let lenders = cached.iter().cloned().chain(lender.map(|it| it.common.join("objects"))).collect();
         let run = self.stored(self.run).extract(layout, &self.scratch.join("run"), self.caches, lenders)?;
+        if lender.is_some_and(|it| it.config.object_format() != run.config.object_format()) {
+            return Err(Error::Unusable("its object format is not the host's".into()));
+        }
         let run_side = Side::read(&run)?;
 
         let base = match &given {
@@ -135,12 +141,12 @@ impl<'a> Return<'a> {
         let host = match (host, &main) {
             (Some(host), _) => host,
             (None, Some(main)) => main.link(&directory).and_then(|linked| linked.claim(&directory).map(|()| linked))?,
-            (None, None) => Repo::create(&directory, &run)?,
+            (None, None) => objects::check(&run, &run_side.state).and_then(|()| Repo::create(&directory, &run))?,
         };
         let is_new = base.is_none();
-        let base = base.map_or_else(|| first_base(&host, &run_side, main.is_some()), Ok)?;
-        let mut notes = self.merge_sides(worktree, &base, (&run, &run_side), &host)?;
+        let base = base.unwrap_or_else(|| first_base(&run_side, main.is_some()));
         self.return_large_files(layout, &host)?;
+        let mut notes = self.merge_sides(worktree, &base, (&run, &run_side), &host)?;
         if is_new && main.is_none() && notes.iter().all(|(fate, _)| *fate == Fate::Returned) {
             notes = vec![(
                 Fate::Returned,
@@ -159,7 +165,7 @@ impl<'a> Return<'a> {
         let suffix = blake3::hash(worktree.as_os_str().as_bytes()).to_hex();
         let suffix = if host.is_linked() && worktree != "" { format!("-{}", &suffix[..6]) } else { String::new() };
         let rescue = format!("refs/belay/rescue/{}{suffix}", self.name);
-        let next_index = if moved { whole_index(run)? } else { Vec::new() };
+        let next_index = if moved { whole_index(run)? } else { None };
         let stale = self.stored(self.base).read(&worktree.join(DOT_GIT).join(LOCK_SEEN))?;
         let staged_once = OnceCell::new();
         let staged = || match staged_once.get() {
@@ -169,7 +175,7 @@ impl<'a> Return<'a> {
 
         let round = |is_last: bool| -> Result<Notes> {
             self.progress.advance(1, 0)?;
-            let lock = if moved && !is_last { IndexLock::take(host, &next_index, stale.as_deref())? } else { None };
+            let lock = if moved && !is_last { IndexLock::take(host, stale.as_deref())? } else { None };
             let obstacle = if is_last {
                 Some(Obstacle::Unwritable)
             } else {
@@ -197,7 +203,7 @@ impl<'a> Return<'a> {
                 tips.extend(run.resolve(&mentioned)?.into_iter().flatten().chain(is.tip().cloned()));
             }
             objects::send(run, (host, &now.state), &tips, plan.checkout.is_some(), &shallow)?;
-            apply::apply((host, &now), run_side, &plan, lock)?;
+            apply::apply((host, &now), (run_side, next_index.as_deref()), &plan, lock)?;
             Ok(plan.notes)
         };
         for _ in 0..ROUNDS {
@@ -211,7 +217,10 @@ impl<'a> Return<'a> {
 
     /// Git LFS keeps the contents that the run's commits point to beside the objects, each under its hash.
     fn return_large_files(&self, layout: &Layout, host: &Repo) -> Result<()> {
-        let is_hashed = |path: &Path| path.iter().skip(2).all(|name| name.as_bytes().iter().all(u8::is_ascii_hexdigit));
+        let is_hashed = |path: &Path| {
+            path.iter().count() == 5
+                && path.iter().skip(2).all(|name| name.as_bytes().iter().all(u8::is_ascii_hexdigit))
+        };
         for (path, content) in self.stored(self.run).files(&layout.common, "lfs/objects".as_ref())? {
             let place = host.common.join(&path);
             if is_hashed(&path) && !place.exists() {
@@ -226,26 +235,24 @@ impl<'a> Return<'a> {
     }
 }
 
-/// The base of a repository that the sandbox was not given. A linked worktree's refs have come back with its repository.
-fn first_base(host: &Repo, run: &Side, is_linked: bool) -> Result<Side> {
-    let now = State::read(host)?;
-    // If the host has commits of its own there, no HEAD of its is the base's, and the run's checkout is rescued.
-    let is_ours = [None, run.state.tip_of(&now.head)].contains(&now.tip());
-    let mut state = State::empty(if is_ours { now.head } else { Head::Branch(Default::default()) });
+/// The base of a repository that the sandbox was not given. A linked worktree's refs have come back already.
+fn first_base(run: &Side, is_linked: bool) -> Side {
+    // If the host has made one of its own there meanwhile, its HEAD is not this one, and its checkout stays.
+    let mut state = State::empty(Head::Branch(UNBORN.into()));
     if is_linked {
         (state.refs, state.stashes) = (run.state.refs.clone(), run.state.stashes.clone());
     }
-    Ok(Side { state, index: Index::default() })
+    Side { state, index: Index::default() }
 }
 
-/// The run's index as one file, without the caches that are about the sandbox's disk. Empty if it has none.
-fn whole_index(run: &Repo) -> Result<Vec<u8>> {
+/// The run's index as one file, without the caches that are about the sandbox's disk.
+fn whole_index(run: &Repo) -> Result<Option<Vec<u8>>> {
     let index = run.git_dir.join("index");
     if index.exists() {
         run.git(["update-index", "--no-split-index", "--no-untracked-cache", "--no-fsmonitor", "--force-write-index"])
             .run()?;
     }
-    Ok(files::read(&index)?.unwrap_or_default())
+    files::read(&index)
 }
 
 fn commit_index(repo: &Repo, side: &Side) -> Result<Option<String>> {

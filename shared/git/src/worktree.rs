@@ -1,4 +1,4 @@
-//! A git worktree workspace's directory: checking it out, validating it, and putting it back on its branch.
+//! A git worktree workspace's directory: checking it out, validating it and inspecting it.
 //!
 //! No filter or hook runs, so a file that Git LFS tracks is checked out as its pointer.
 
@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
-use crate::apply::{self, IndexLock};
 use crate::command::Git;
-use crate::error::{Cannot, Error, Result};
+use crate::error::{Cannot, Result};
 use crate::files;
 use crate::repo::{Repo, Update};
-use crate::state::{self, BRANCHES, Index, Operation, State};
+use crate::state::{self, BRANCHES, Index, State};
 
-const WHY: &str = "belay: a git worktree workspace";
+pub(crate) const WHY: &str = "belay: a git worktree workspace";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Worktree {
@@ -58,7 +57,7 @@ pub struct Inspection {
     pub fingerprint: String,
 }
 
-type Checked<T> = Result<std::result::Result<T, Fault>>;
+pub(crate) type Checked<T> = Result<std::result::Result<T, Fault>>;
 
 /// Whether git takes this for the name of a ref. One that looks like an option is a name like any other.
 pub fn is_ref_name(name: &str) -> Result<bool> {
@@ -66,7 +65,7 @@ pub fn is_ref_name(name: &str) -> Result<bool> {
 }
 
 impl Worktree {
-    fn full_branch(&self) -> BString {
+    pub(crate) fn full_branch(&self) -> BString {
         format!("{BRANCHES}{}", self.branch).into()
     }
 
@@ -76,7 +75,7 @@ impl Worktree {
         Ok(found.ok_or_else(|| Fault::NoRepository(self.repository.clone())))
     }
 
-    fn checked_out(&self) -> Checked<Repo> {
+    pub(crate) fn checked_out(&self) -> Checked<Repo> {
         let own = Repo::of_worktree(&self.directory)?;
         Ok(self.repo()?.and_then(|repo| {
             own.filter(|own| own.common == repo.common).ok_or_else(|| Fault::NotTheWorktree(self.directory.clone()))
@@ -126,22 +125,28 @@ impl Worktree {
             return Ok(Err(Fault::BaseRef(self.base_ref.clone())));
         };
         let linked = repo.link(&self.directory)?;
-        if state::branches_in_use_elsewhere(&linked)?.contains(&branch) {
-            belay_snapshot::remove_tree(&linked.git_dir).cannot("remove", &linked.git_dir)?;
-            return Ok(Err(Fault::BranchInUse(self.branch.clone())));
+        // No branch has a name that begins with a dot, so no other worktree has this one.
+        let draft =
+            self.directory.with_file_name(format!(".{}", linked.git_dir.file_name().unwrap_or_default().display()));
+        let remove = |path: &Path| belay_snapshot::remove_tree(path).cannot("remove", path);
+        let check_out = || {
+            if state::branches_in_use_elsewhere(&linked)?.contains(&branch) {
+                return Ok(Err(Fault::BranchInUse(self.branch.clone())));
+            }
+            if existing.is_none() {
+                repo.update_refs(&[Update::swap(&branch, None, Some(&tip))], WHY)?;
+            }
+            remove(&draft).and_then(|()| repo.owner.make_directories(&draft))?;
+            linked.attach_head(&branch, WHY)?;
+            in_tree(linked.git(["read-tree", "--reset", "-u", &tip]), &draft).run()?;
+            linked.claim(&draft)?;
+            fs::File::open(&draft).and_then(|draft| Ok(rustix::fs::syncfs(draft)?)).cannot("sync", &draft)?;
+            fs::rename(&draft, &self.directory).cannot("write", &self.directory).map(Ok)
+        };
+        match check_out() {
+            Ok(Ok(())) => files::sync_parent(&self.directory).map(Ok),
+            failed => remove(&draft).and_then(|()| remove(&linked.git_dir)).and(failed),
         }
-        if existing.is_none() {
-            repo.update_refs(&[Update::swap(&branch, None, Some(&tip))], WHY)?;
-        }
-        let draft = self.directory.with_added_extension("belay-draft");
-        belay_snapshot::remove_tree(&draft)
-            .cannot("remove", &draft)
-            .and_then(|()| repo.owner.make_directories(&draft))?;
-        linked.attach_head(&branch, WHY)?;
-        in_tree(linked.git(["read-tree", "--reset", "-u", &tip]), &draft).run()?;
-        linked.claim(&draft)?;
-        fs::File::open(&draft).and_then(|draft| Ok(rustix::fs::syncfs(draft)?)).cannot("sync", &draft)?;
-        files::rename(&draft, &self.directory).map(Ok)
     }
 
     pub fn inspect(&self) -> Checked<Inspection> {
@@ -167,7 +172,9 @@ impl Worktree {
         }
         for path in status.split_str("\0").filter_map(|entry| entry.get(3..)?.to_path().ok()) {
             let path = self.directory.join(path);
-            if path.symlink_metadata().is_ok_and(|status| status.is_file()) {
+            if let Ok(target) = path.read_link() {
+                fingerprint.update(target.as_os_str().as_encoded_bytes());
+            } else if path.is_file() {
                 fs::File::open(&path)
                     .and_then(|file| fingerprint.update_reader(file).map(drop))
                     .cannot("read", &path)?;
@@ -185,54 +192,9 @@ impl Worktree {
             tip,
         })
     }
-
-    /// Keeps HEAD, the index and every file that would change on a rescue ref, in the shape of a stash, and then checks
-    /// the recorded branch out. It returns the ref. A file that is written meanwhile stops it.
-    pub fn quarantine(&self) -> Checked<String> {
-        let (own, branch) = match self.checked_out()? {
-            Ok(own) => (own, self.full_branch()),
-            Err(fault) => return Ok(Err(fault)),
-        };
-        if state::branches_in_use_elsewhere(&own)?.contains(&branch) {
-            return Ok(Err(Fault::BranchInUse(self.branch.clone())));
-        }
-        let state = State::read(&own)?;
-        let target =
-            state.refs.get(&branch).ok_or_else(|| Error::Unusable(format!("the branch {:?} is gone", self.branch)))?;
-        let locked =
-            || Error::Unusable("the worktree's index is locked: let that git finish, or remove index.lock".into());
-        let lock = IndexLock::take(&own, b"", None)?.ok_or_else(locked)?;
-
-        let (index, staged) = (own.scratch("index"), Index::read(&own)?.write_tree(&own)?);
-        let git = |arguments: &[&str]| in_tree(own.git(arguments), &self.directory).env("GIT_INDEX_FILE", &index);
-        git(&["read-tree", &staged]).run()?;
-        git(&["add", "--all"]).run()?;
-        // The checkout would overwrite an ignored file that the branch has.
-        let wanted = git(&["ls-tree", "-r", "-z", "--name-only", target]).run()?;
-        let is_there = |path: &&[u8]| {
-            path.to_path().is_ok_and(|it| self.directory.join(it).symlink_metadata().is_ok_and(|it| !it.is_dir()))
-        };
-        let in_the_way = bstr::join("\0", wanted.split_str("\0").filter(|path| !path.is_empty()).filter(is_there));
-        git(&["update-index", "--add", "-z", "--stdin"]).input(in_the_way).run()?;
-        let tree = git(&["write-tree"]).line()?;
-
-        let staged = own.commit(&staged, state.tip(), "The index of a worktree that was on another branch")?;
-        let others: Vec<_> = state.operation.commits().map(|(_, id)| id).collect();
-        let parents = state.tip().into_iter().chain([&staged]).chain(&others);
-        let kept = own.commit(&tree, parents, "The files of a worktree that was on another branch")?;
-        // An earlier try may have changed files since it kept them, so its ref stays too.
-        let name = format!("refs/belay/rescue/quarantine-{}", &kept[..10]);
-        own.update_refs(&[Update::set(name.as_str(), &kept)], WHY)?;
-
-        git(&["read-tree", "-m", "-u", &tree, target]).run()?;
-        own.attach_head(&branch, WHY)?;
-        apply::replace_operation(&own, &state.operation, &Operation::default())?;
-        lock.commit_as(&files::read(&index)?.unwrap_or_default())?;
-        Ok(Ok(name))
-    }
 }
 
-fn in_tree(git: Git, directory: &Path) -> Git {
+pub(crate) fn in_tree(git: Git, directory: &Path) -> Git {
     git.env("GIT_WORK_TREE", directory).within(directory)
 }
 
