@@ -26,7 +26,7 @@ pub enum ConflictKind {
     /// A process on the host has it open for writing, and would go on writing to a file with no name.
     InUse,
     /// A lasting obstacle: no permission, a mount point, an immutable file, or a name that the filesystem refuses
-    /// or might take for `.git`.
+    /// or might take for `.git`. Also the config and hooks of a bare repository.
     NotWritable,
 }
 

@@ -1,6 +1,5 @@
 //! What the run changed, from the two snapshots alone. Equal subtrees are not read, and an omission is no deletion.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
 use belay_snapshot::{Entry, Kind, TreeId};
@@ -55,24 +54,6 @@ pub fn run_wrote(
         {
             return Ok(true);
         }
-    }
-    Ok(false)
-}
-
-/// Whether a filesystem that ignores case would take this name for `.git`. Git refuses such names too.
-pub fn passes_for_git(name: &OsStr) -> bool {
-    name != ".git" && name.eq_ignore_ascii_case(".git")
-}
-
-/// Whether anything below `entry`, which is at `path`, has such a name.
-pub fn hides_git(copier: &Copier, entry: &Entry, path: &Path) -> Result<bool, Error> {
-    let mut pending = Vec::from_iter(tree(entry));
-    while let Some(directory) = pending.pop() {
-        let entries = copier.entries(directory, path)?;
-        if entries.iter().any(|entry| passes_for_git(&entry.name)) {
-            return Ok(true);
-        }
-        pending.extend(entries.iter().filter_map(tree));
     }
     Ok(false)
 }

@@ -16,9 +16,10 @@ use crate::conflict::ConflictKind::{
     self, ChangedByBoth, DeletedByHost, DeletedByRun, InUse, NotWritable, Permissions,
 };
 use crate::copier::Copier;
-use crate::diff::{change, hides_git, pair_up, passes_for_git, run_wrote, tree};
+use crate::diff::{change, pair_up, run_wrote, tree};
 use crate::disk::{self, OWNER_WRITE, Owner, Status};
 use crate::error::Error;
+use crate::git::{configures_git, hides_git, passes_for_git};
 use crate::journal::{Draft, Journal};
 use crate::step::{Change, Move, New, Old, Retouch, Step};
 
@@ -113,7 +114,7 @@ impl Planner<'_> {
     }
 
     fn merge_entry(&mut self, site: &Site, base: Option<&Entry>, run: Option<&Entry>) -> Result<(), Error> {
-        if passes_for_git(site.name()) {
+        if passes_for_git(site.name()) || configures_git(site.parent, site.name()) {
             return self.report_if_run_wrote(site, base, run, NotWritable);
         }
         let status = disk::optional(Status::at(site.parent, site.name()));

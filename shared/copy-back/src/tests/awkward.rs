@@ -187,3 +187,14 @@ fn no_name_that_could_be_taken_for_git_is_written() {
     assert_eq!(scene.copy_back(), refused);
     assert_eq!(read(&scene.host), tree("write was file; write .github/a run"));
 }
+
+#[test]
+fn the_config_and_hooks_of_a_git_directory_under_another_name_stay_the_hosts() {
+    let base =
+        "write .bare/HEAD ref; mkdir .bare/objects; mkdir .bare/refs; write .bare/config host; write app/config old";
+    let run =
+        "write .bare/config run; write .bare/hooks/pre-commit run; write .bare/refs/new run; write app/config run";
+    let scene = Scene::new(base, run);
+    assert_eq!(scene.copy_back(), [".bare/config", ".bare/hooks"].map(|path| conflict(path, NotWritable, true)));
+    assert_eq!(read(&scene.host), tree(&format!("{base}; write .bare/refs/new run; write app/config run")));
+}
