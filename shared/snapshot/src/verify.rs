@@ -4,16 +4,22 @@ use std::collections::HashMap;
 
 use crate::error::Error;
 use crate::id::SnapshotId;
+use crate::options::Progress;
 use crate::storage::Repository;
 use crate::tree::Kind;
 
 impl Repository {
     /// Reads every blob of a snapshot and checks it against its hash.
     pub fn verify(&self, snapshot: SnapshotId) -> Result<(), Error> {
+        self.verify_with(snapshot, &Progress::default())
+    }
+
+    pub fn verify_with(&self, snapshot: SnapshotId, progress: &Progress) -> Result<(), Error> {
         let reader = self.reader()?;
         let mut data = HashMap::new();
         let mut walk = reader.walk(snapshot.root())?;
         while let Some(entry) = walk.next()? {
+            progress.advance(1, 0)?;
             let Kind::File(content) = &entry.kind else { continue };
             for chunk in reader.chunks(content)? {
                 data.extend(reader.locate(chunk)?.map(|location| (location.id, location)));
@@ -22,6 +28,6 @@ impl Repository {
         // In stored order, each block is fetched once.
         let mut data: Vec<_> = data.into_values().collect();
         data.sort_unstable_by_key(|location| location.block);
-        data.into_iter().try_for_each(|location| reader.blob(location).map(drop))
+        data.into_iter().try_for_each(|location| progress.advance(0, reader.blob(location)?.len() as u64))
     }
 }

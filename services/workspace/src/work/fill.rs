@@ -97,6 +97,11 @@ impl Work {
             base.filled.resumed = self.store.checkpoint_to_resume(hold, base.filled.base).await?;
         }
         let restored = if let Incarnation::Snapshot(snapshot) = incarnation { Some(*snapshot) } else { None };
+        if let Some(snapshot) = restored {
+            // Nothing else would read its data before it became the head.
+            let repository = self.files.repository(company, hold.workspace);
+            self.on_disk(job, move |_, progress| repository.verify_with(snapshot, progress).map_err(storage)).await?;
+        }
         let (other, own) = (restored.or(base.filled.resumed.map(|(_, checkpoint)| checkpoint)), hold.clone());
         let other =
             self.on_disk(job, move |files, _| other.map(|other| files.account_for(&own, other)).transpose()).await?;
