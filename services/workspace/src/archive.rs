@@ -50,20 +50,23 @@ impl Files {
     /// Lets blocking work read an archive. It counts only if the stream also ends well.
     pub async fn read_pieces<T: Send + 'static>(
         self: &Arc<Self>,
-        mut pieces: Pieces,
+        pieces: Pieces,
         work: impl FnOnce(&Self, &mut dyn Read) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T> {
         let (mut writer, reader) = tokio::io::duplex(PIECE);
         let mut reader = BufReader::with_capacity(PIECE, SyncIoBridge::new(reader));
+        let (reading, has_ended) = tokio::sync::oneshot::channel::<()>();
         let read = self.blocking(move |files| {
+            let _reading = reading;
             let outcome = work(files, &mut reader)?;
             // Reading the padding lets the stream reach its status. A pipe in memory cannot fail.
             let _ = io::copy(&mut reader, &mut io::sink());
             Ok(outcome)
         });
         let write = async move {
+            // A reader that has gone has its own error to tell, also while the sender is silent.
+            let mut pieces = pieces.take_until(has_ended);
             while let Some(piece) = pieces.next().await {
-                // A reader that has gone has its own error to tell.
                 if writer.write_all(&piece?).await.is_err() {
                     break;
                 }
