@@ -74,6 +74,7 @@ async fn what_is_purged_is_nowhere() {
         Site::start().await;
         tasks::nothing_of_a_task_stays_and_its_neighbours_go_on,
         tasks::what_is_at_work_or_has_children_is_refused,
+        tasks::an_upload_that_outlasts_its_task_leaves_nothing,
         tasks::a_purge_that_is_cut_short_is_finished,
         nothing_of_a_workspace_stays_and_its_directory_is_untouched,
         nothing_of_a_company_stays_and_another_is_untouched,

@@ -13,6 +13,7 @@ use crate::support::api::text;
 use crate::support::eventually;
 use crate::support::platform::*;
 use crate::support::provider::{External, Fault};
+use crate::support::saves::Scene;
 
 const TASK: &str = "zqtask-id";
 const PLANTED: [(&str, &str); 19] = [
@@ -210,6 +211,32 @@ pub async fn what_is_at_work_or_has_children_is_refused(site: &mut Site) {
     let purged = site.purge(&["task", "child", "--yes", "--json"]).await.exited(0);
     assert_eq!(purged.json(), json!({"purged": "task", "id": "child"}));
     site.purge_task("busy").await.unwrap();
+}
+
+pub async fn an_upload_that_outlasts_its_task_leaves_nothing(site: &mut Site) {
+    let Scene { platform, deployment, .. } = &site.scene;
+    let workspace = platform.stored("uploaded-to").await;
+    platform.put("uploading", facts(&workspace)).await;
+    let (pieces, upload) = futures::channel::mpsc::unbounded();
+    let first = AddAttachmentRequest { request_id: request_id(), task_id: "uploading".into(), tar: Vec::new() };
+    pieces.unbounded_send(first).unwrap();
+    let purge = async {
+        let begun = "SELECT FROM belay_workspace.repositories WHERE workspace_id = $1::uuid";
+        let begun = || sqlx::query(begun).bind(&workspace).fetch_optional(&deployment.database);
+        eventually("the upload", async || begun().await.unwrap().is_some()).await;
+        site.purge_task("uploading").await.unwrap();
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_path_with_name(deployment.path("belay.toml"), "late").unwrap();
+        let tar = archive.into_inner().unwrap();
+        pieces.unbounded_send(AddAttachmentRequest { tar, ..Default::default() }).unwrap();
+        pieces.close_channel();
+    };
+    let (added, ()) = tokio::join!(async { platform.recovery().add_attachment(upload).await }, purge);
+    assert_eq!(refused(added), Reason::NotFound);
+    assert_eq!(
+        deployment.count("SELECT count(*) FROM belay_workspace.attachments WHERE task_id = 'uploading'").await,
+        0
+    );
 }
 
 pub async fn a_purge_that_is_cut_short_is_finished(site: &mut Site) {

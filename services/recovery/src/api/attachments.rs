@@ -3,11 +3,12 @@
 use std::future::ready;
 use std::sync::{Arc, OnceLock};
 
+use belay_api::Reason;
 use belay_api::recovery::*;
 use belay_api::workspace::{FetchAttachmentFilesRequest, FetchAttachmentsRequest, StoreAttachmentRequest};
 use belay_service::guard::{Caller, Permit, op};
 use belay_service::receipt::Receipt;
-use belay_service::{Replies, Result, peek};
+use belay_service::{Error, Replies, Result, peek};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tonic::Streaming;
@@ -43,7 +44,7 @@ impl Api {
             company_id: actor.company.to_string(),
             attachment_id: receipt.derived_id().to_string(),
             workspace_id: state.task.facts.workspace.map(|id| id.to_string()).unwrap_or_default(),
-            task_id: first.task_id,
+            task_id: first.task_id.clone(),
             tar: Vec::new(),
         };
         // A stream that breaks ends early, and an archive with no end marker is refused.
@@ -56,6 +57,13 @@ impl Api {
         let upload: BoxStream<'static, _> = futures::stream::iter([head]).chain(pieces).boxed();
         let reply = holds.store_attachment(upload).boxed().await;
         let reply = reply.map_err(|status| broken.get().cloned().map_or_else(|| failed(status), Into::into))?;
+        // A purge of the task may have passed the workspace service just before the upload ended.
+        if let Err(Error::Refused(gone)) = store.read(actor.company, load).await
+            && gone.reason == Reason::NotFound
+        {
+            self.workspace.open(&permit).erase_task(actor.company, &first.task_id, uuid::Uuid::now_v7()).await?;
+            return Err(gone.into());
+        }
         Ok(AddAttachmentResponse { attachment: reply.into_inner().attachment })
     }
 
