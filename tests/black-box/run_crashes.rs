@@ -69,6 +69,25 @@ async fn when_both_are_killed_the_next_stack_saves_the_run() {
 }
 
 #[tokio::test]
+async fn after_a_boot_the_files_are_saved_and_the_command_is_not_started_again() {
+    let machine = Machine::new();
+    let mut run = machine.start(&["--task", "t"], TWO_PARTS);
+    run.prints("ready").await;
+    // No test can boot its machine, so the sandbox is given to an earlier boot.
+    let earlier = "UPDATE belay_workspace.sandboxes SET keeper = replace(keeper, split_part(keeper, ':', 2), gen_random_uuid()::text)";
+    sqlx::query(earlier).execute(&machine.database().await).await.unwrap();
+    run.signal(rustix::process::Signal::STOP);
+    machine.kill_stack().await;
+    run.kill().await;
+
+    eventually("the save", async || machine.status("t").await["latest_run"]["save"]["state"] == "SAVE_STATE_COMPLETE")
+        .await;
+    let proofs = sqlx::query_scalar::<_, String>("SELECT proof FROM belay_workspace.stop_proofs");
+    assert_eq!(proofs.fetch_all(&machine.database().await).await.unwrap(), ["machine_booted"]);
+    machine.assert_files(&[("work", "1\n")]);
+}
+
+#[tokio::test]
 async fn a_save_that_the_stack_died_in_is_taken_over_without_waiting_for_its_lease() {
     let machine = Machine::new();
     machine.configure("recovery.save_lease = '1h'");

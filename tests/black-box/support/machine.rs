@@ -126,14 +126,19 @@ impl Machine {
         Pid::from_raw(socket.peer_cred().ok()?.pid()?)
     }
 
-    /// Sets the local stack's clock ahead by an SQL interval.
-    pub async fn steer(&self, ahead: &str) {
+    /// The running stack's database.
+    pub async fn database(&self) -> sqlx::PgPool {
         let socket = self.home.join("postgres/cluster");
         let options = sqlx::postgres::PgConnectOptions::new()
             .socket(socket)
             .username(belay_postgres::SUPERUSER)
             .database("postgres");
-        super::deployment::steer(&sqlx::PgPool::connect_with(options).await.unwrap(), ahead).await;
+        sqlx::PgPool::connect_with(options).await.unwrap()
+    }
+
+    /// Sets the local stack's clock ahead by an SQL interval.
+    pub async fn steer(&self, ahead: &str) {
+        super::deployment::steer(&self.database().await, ahead).await;
     }
 
     pub async fn kill_stack(&self) {
