@@ -96,9 +96,9 @@ impl Api {
             work.store.find_or_create((&actor, receipt), (&kind, found), (&choices, source), |it| reply(it, source))
         })
         .await;
-        // If this call lost to another, nothing has named these.
-        if let Some((workspace, head)) = source {
-            work.discard(RepositoryKey { company: actor.company, workspace: *workspace }, &head.packs).await;
+        // This call may have lost to another, or to its own twin.
+        if let Some((workspace, _)) = source {
+            work.forget_source(RepositoryKey { company: actor.company, workspace: *workspace }).await;
         }
         made
     }

@@ -1,12 +1,14 @@
 //! The changes between two snapshots, as the API shows them.
 
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use belay_api::workspace::{FileChange, FileVersion};
 use belay_snapshot::{Change, Entry, Error, Kind, Reader, Repository, SnapshotId};
-use similar::TextDiff;
+use similar::{DiffOp, TextDiff};
 
+const CONTEXT_LINES: usize = 3;
 const LARGEST_TEXT: u64 = 1 << 20;
 const LARGEST_PATCH: usize = 3 << 20;
 /// After this a patch is still right, but no longer the shortest.
@@ -63,9 +65,23 @@ fn text(reader: &Reader, entry: Option<&Entry>) -> Result<Option<Vec<u8>>, Error
 /// A line ends only with a line feed, as it does for `patch` and git.
 fn patch(old: &[u8], new: &[u8]) -> Vec<u8> {
     let [old, new] = [old, new].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let (diff, mut hunks) =
-        (TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new), Vec::new());
-    // Writing to memory cannot fail.
-    let _ = diff.unified_diff().to_writer(&mut hunks);
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new);
+    // The crate's own writer mangles what is not UTF-8, and takes a last carriage return for a line's end.
+    let mut hunks = Vec::new();
+    for group in diff.grouped_ops(CONTEXT_LINES) {
+        let span = |side: fn(&DiffOp) -> Range<usize>| {
+            let length: usize = group.iter().map(|op| side(op).len()).sum();
+            let start = group.iter().map(side).find(|lines| !lines.is_empty()).map_or(0, |lines| lines.start + 1);
+            if length == 1 { start.to_string() } else { format!("{start},{length}") }
+        };
+        hunks.extend(format!("@@ -{} +{} @@\n", span(DiffOp::old_range), span(DiffOp::new_range)).bytes());
+        for line in group.iter().flat_map(|op| diff.iter_changes(op)) {
+            hunks.extend(line.tag().to_string().bytes());
+            hunks.extend_from_slice(line.value());
+            if !line.value().ends_with(b"\n") {
+                hunks.extend_from_slice(b"\n\\ No newline at end of file\n");
+            }
+        }
+    }
     hunks
 }

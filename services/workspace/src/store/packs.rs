@@ -74,10 +74,15 @@ pub(super) async fn condemn(
 ) -> Result<Vec<PackId>> {
     let (ids, pins): (Vec<_>, Vec<_>) = packs.iter().map(|(id, pins)| (id.to_string(), *pins)).unzip();
     let condemn = sqlx::query_scalar(
-        "WITH counted AS (UPDATE repositories SET condemnations = condemnations + 1 WHERE company_id = $1 AND workspace_id = $2)
-         INSERT INTO packs AS p (company_id, workspace_id, id, pins, condemned)
-         SELECT $1, $2, *, true FROM unnest($3::text[], $4::bigint[])
-         ON CONFLICT (company_id, workspace_id, id) DO UPDATE SET condemned = true WHERE p.pins = excluded.pins RETURNING id",
+        "WITH doomed AS (
+           INSERT INTO packs AS p (company_id, workspace_id, id, pins, condemned)
+           SELECT $1, $2, *, true FROM unnest($3::text[], $4::bigint[])
+           ON CONFLICT (company_id, workspace_id, id) DO UPDATE SET condemned = true WHERE p.pins = excluded.pins RETURNING id
+         ), counted AS (
+           UPDATE repositories SET condemnations = condemnations + 1
+           WHERE company_id = $1 AND workspace_id = $2 AND EXISTS (SELECT FROM doomed)
+         )
+         SELECT id FROM doomed",
     );
     let condemned: Vec<String> =
         condemn.bind(key.company).bind(key.workspace).bind(ids).bind(pins).fetch_all(transaction).await?;
@@ -97,6 +102,24 @@ impl Store {
         let condemned = condemn(&mut transaction, key, &Vec::from_iter(packs.iter().map(|pack| (*pack, 0)))).await?;
         transaction.commit().await?;
         Ok(condemned)
+    }
+
+    /// Forgets the repository of a workspace that was never made, once `erase` has emptied it. The lock waits for a
+    /// commit that might yet make it.
+    pub async fn forget_unless_made(&self, key: RepositoryKey, erase: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut transaction = self.0.begin().await?;
+        lock(&mut transaction, key).await?;
+        let made = sqlx::query("SELECT FROM workspaces WHERE company_id = $1 AND id = $2");
+        if made.bind(key.company).bind(key.workspace).fetch_optional(&mut *transaction).await?.is_none() {
+            erase.await?;
+            for delete in [
+                "DELETE FROM packs WHERE company_id = $1 AND workspace_id = $2",
+                "DELETE FROM repositories WHERE company_id = $1 AND workspace_id = $2",
+            ] {
+                sqlx::query(delete).bind(key.company).bind(key.workspace).execute(&mut *transaction).await?;
+            }
+        }
+        Ok(transaction.commit().await?)
     }
 
     pub async fn condemned_among(&self, key: RepositoryKey, packs: &[PackId]) -> Result<Vec<PackId>> {

@@ -23,7 +23,7 @@ pub struct Ledger {
     pub retained: HashSet<SnapshotId>,
     /// By position.
     pub expired: Vec<i64>,
-    /// Whether something is retained only for a time.
+    /// Whether something is retained only for a time, or for a hold. Neither ends with a pin.
     pub has_expiring: bool,
     /// Of each pack that has been named and is not condemned.
     pub pins: HashMap<PackId, i64>,
@@ -35,22 +35,29 @@ struct Row {
     id: String,
     stays: bool,
     is_recent: bool,
+    is_for_good: bool,
 }
 
 impl Store {
-    pub async fn ledger(&self, key: RepositoryKey, settings: &Settings) -> Result<Ledger> {
+    /// A dry run has expired no sandbox, so its ledger leaves out what only an expired one is owed.
+    pub async fn ledger(&self, key: RepositoryKey, settings: &Settings, is_dry: bool) -> Result<Ledger> {
         let mut snapshot = self.0.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
         let rows = sqlx::query_as(
             "WITH needed AS (
-               SELECT head AS id FROM workspaces WHERE company_id = $1 AND id = $2
-               UNION
-               SELECT unnest(ARRAY[base, exported, checkpoint, resumed_checkpoint, restores])
-               FROM holds JOIN sandboxes USING (company_id, run_id)
-               WHERE company_id = $1 AND workspace_id = $2 AND (settled_at IS NULL OR owed IS NOT NULL OR untidy)
+               SELECT id, bool_or(is_held) AS is_held FROM (
+                 SELECT head AS id, false AS is_held FROM workspaces WHERE company_id = $1 AND id = $2
+                 UNION ALL
+                 SELECT unnest(ARRAY[base, exported, checkpoint, resumed_checkpoint, restores]), true
+                 FROM holds JOIN sandboxes USING (company_id, run_id)
+                 WHERE company_id = $1 AND workspace_id = $2 AND (settled_at IS NULL OR untidy OR (owed IS NOT NULL
+                   AND (sandboxes.state IN ('in_use', 'kept') AND settled_at <= clock() - make_interval(secs => $5)) IS NOT TRUE))
+               ) AS each_need GROUP BY id
              )
              SELECT position, s.id,
                origin = 'attachment' OR (origin = 'merge' AND (settled_at IS NULL OR untidy) IS TRUE)
-                 OR (needed.id IS NOT NULL AND position = max(position) OVER (PARTITION BY s.id, origin = 'merge')) AS stays,
+                 OR (needed.id IS NOT NULL AND origin <> 'merge'
+                   AND position = max(position) OVER (PARTITION BY s.id, origin IN ('attachment', 'merge'))) AS stays,
+               origin = 'attachment' OR (origin <> 'merge' AND is_held IS FALSE) AS is_for_good,
                origin <> 'merge'
                  AND (origin <> 'checkpoint' OR rank() OVER (PARTITION BY s.run_id, origin ORDER BY position DESC) <= $4)
                  AND (greatest(created_at, settled_at) > clock() - make_interval(secs => $3) OR (state <> 'settled') IS TRUE) AS is_recent
@@ -58,7 +65,9 @@ impl Store {
              WHERE s.company_id = $1 AND s.workspace_id = $2",
         );
         let rows = rows.bind(key.company).bind(key.workspace).bind(settings.keep_snapshots.as_secs_f64());
-        let rows: Vec<Row> = rows.bind(i64::from(settings.keep_checkpoints)).fetch_all(&mut *snapshot).await?;
+        let rows = rows.bind(i64::from(settings.keep_checkpoints));
+        let rows: Vec<Row> =
+            rows.bind(is_dry.then_some(settings.keep_sandboxes.as_secs_f64())).fetch_all(&mut *snapshot).await?;
         let pins =
             sqlx::query_as("SELECT id, pins FROM packs WHERE company_id = $1 AND workspace_id = $2 AND NOT condemned");
         let pins: Vec<(String, i64)> = pins.bind(key.company).bind(key.workspace).fetch_all(&mut *snapshot).await?;
@@ -73,7 +82,7 @@ impl Store {
             condemnations: condemnations.unwrap_or_default(),
             retained: kept.iter().map(|row| parse(&row.id)).collect::<Result<_>>()?,
             expired: expired.iter().map(|row| row.position).collect(),
-            has_expiring: kept.iter().any(|row| !row.stays),
+            has_expiring: kept.iter().any(|row| !(row.stays && row.is_for_good)),
             pins: pins.iter().map(|(id, pins)| Ok((parse(id)?, *pins))).collect::<Result<_>>()?,
         })
     }
@@ -103,7 +112,7 @@ impl Store {
         let condemned = packs::condemn(&mut transaction, key, &doomed).await?;
         audit(&mut transaction, actor, key.workspace, None, "collected").await?;
         transaction.commit().await?;
-        ledger.condemnations += 1;
+        ledger.condemnations += i64::from(!condemned.is_empty());
         ledger.expired.clear();
         Ok(condemned)
     }

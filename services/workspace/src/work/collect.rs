@@ -26,7 +26,7 @@ const RACES: usize = 3;
 pub enum Thoroughness {
     /// Changes nothing.
     DryRun,
-    /// Reads no snapshot unless one has expired or a pack is unclaimed.
+    /// Reads no snapshot unless one has expired, a pack is unclaimed, or this is the last look for now.
     Routine,
     Full,
     /// Leaves no dead byte, even if a save in flight must then start again.
@@ -85,7 +85,7 @@ impl Work {
         Ok(count)
     }
 
-    async fn in_repository<T: Send + 'static>(
+    pub(super) async fn in_repository<T: Send + 'static>(
         &self,
         key: RepositoryKey,
         work: impl FnOnce(&Repository) -> Result<T, belay_snapshot::Error> + Send + 'static,
@@ -119,11 +119,11 @@ impl Work {
     }
 
     pub async fn collect(&self, actor: &Actor, key: RepositoryKey, thoroughness: Thoroughness) -> Result<Collected> {
+        let is_dry = thoroughness == Thoroughness::DryRun;
         // The ledger comes first. Whatever is condemned after it voids this collection, and whatever was before is gone.
-        let mut ledger = self.store.ledger(key, &self.settings).await?;
+        let mut ledger = self.store.ledger(key, &self.settings, is_dry).await?;
         let grace = if thoroughness == Thoroughness::Erase { Duration::ZERO } else { self.settings.pack_grace };
-        let (now, is_dry) = (SystemTime::now(), thoroughness == Thoroughness::DryRun);
-        let horizon = now.checked_sub(grace).unwrap_or(SystemTime::UNIX_EPOCH);
+        let horizon = SystemTime::now().checked_sub(grace).unwrap_or(SystemTime::UNIX_EPOCH);
         if !is_dry {
             self.finish_deleting(key).await?;
             self.in_repository(key, move |repository| repository.delete_drafts(horizon)).await?;
@@ -135,7 +135,9 @@ impl Work {
         let sizes: HashMap<_, _> = sizes.iter().map(|pack: &&belay_snapshot::Listed| (pack.id, pack.size)).collect();
         let has_expiring = ledger.has_expiring || !in_flight.is_empty();
         let mut collected = Collected { snapshots: ledger.expired.len() as u64, has_expiring, ..Collected::default() };
-        if thoroughness == Thoroughness::Routine && ledger.expired.is_empty() && sizes.keys().all(is_named) {
+        // What a collection left when it died, or spared for a save, goes with the next expiry or in the last look.
+        let can_wait = has_expiring && ledger.expired.is_empty() && sizes.keys().all(is_named);
+        if thoroughness == Thoroughness::Routine && can_wait {
             return Ok(collected);
         }
 
@@ -145,9 +147,12 @@ impl Work {
         let uses = census.packs();
         // A retained snapshot may now be read from a copy in a pack that nothing has named.
         let adopted: Vec<_> = uses.iter().filter(|it| it.live > 0 && !is_named(&it.id)).map(|it| it.id).collect();
-        let uses = uses.into_iter().filter(|it| sizes.contains_key(&it.id));
+        // The census found every blob, so nothing needs a pack whose index it could not read.
+        let readable: HashMap<_, _> = uses.into_iter().map(|it| (it.id, it)).collect();
+        let uses = sizes.keys().map(|&id| readable.get(&id).copied().unwrap_or(PackUse { id, total: 0, live: 0 }));
         let worth_keeping = |it: &PackUse| {
-            if thoroughness == Thoroughness::Erase { it.live == it.total } else { 2 * it.live >= it.total }
+            let least = if thoroughness == Thoroughness::Erase { it.total } else { it.total.div_ceil(2) };
+            it.live >= least.max(1)
         };
         let (dead, sparse): (Vec<_>, Vec<_>) = uses.filter(|it| !worth_keeping(it)).partition(|it| it.live == 0);
         let size_of = |packs: &[PackId]| packs.iter().map(|pack| sizes[pack]).sum::<u64>();
@@ -166,6 +171,11 @@ impl Work {
             return Ok(collected);
         }
 
+        if !adopted.is_empty() {
+            // Repacking nothing makes the listed packs durable, which their own writers may not yet have done.
+            let census = census.clone();
+            self.in_repository(key, move |_| census.repack(&[], &Progress::default())).await?;
+        }
         let condemned = self.store.condemn(actor, &mut ledger, &adopted, &ids(&dead)).await?;
         (collected.deleted_packs, collected.freed_bytes) = (condemned.len() as u64, size_of(&condemned));
         let mut spared = dead.len() - condemned.len();

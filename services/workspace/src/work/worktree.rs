@@ -20,14 +20,14 @@ impl Work {
         let new = self.files.blocking(move |_| ref_name("base_ref", &new)).await?;
         let mut unheld = self.store.lock_worktree(actor, id).await?;
         let (worktree, was_checked_out, asked) = (unheld.worktree.clone(), unheld.has_head, new.clone());
-        // An earlier try may have come this far.
-        if worktree.base_ref == new {
-            return Ok(());
-        }
+        // An earlier try may have come this far, but only with a ref that resolves.
+        let is_set = worktree.base_ref == new;
         let judge = move |files: &Files| {
             let refuse = |reason: Reason, why: String| Err(reason.because(why));
             files.check_worktree_paths(&worktree)?;
-            if worktree.base_ref != expected {
+            if is_set && checked(worktree.resolves(&asked))? {
+                Ok(())
+            } else if worktree.base_ref != expected {
                 refuse(
                     Reason::TaskChanged,
                     format!("the workspace's base ref is {:?}: decide again", worktree.base_ref),
@@ -44,6 +44,9 @@ impl Work {
             }
         };
         self.files.blocking(judge).await?;
+        if is_set {
+            return Ok(());
+        }
         unheld.worktree.base_ref = new;
         unheld.commit(actor, "base_ref_changed").await
     }
