@@ -15,6 +15,7 @@ mod proxy;
 pub mod relay;
 pub mod sandbox;
 pub mod saves;
+pub mod shelf;
 mod template;
 
 use std::time::Duration;
