@@ -19,7 +19,7 @@ use crate::copier::Copier;
 use crate::diff::{change, pair_up, run_wrote, tree};
 use crate::disk::{self, OWNER_WRITE, Owner, Status};
 use crate::error::Error;
-use crate::git::{configures_git, hides_git, passes_for_git};
+use crate::git::{guarded, hides_git, is_among, passes_for_git};
 use crate::journal::{Draft, Journal};
 use crate::step::{Change, Move, New, Old, Retouch, Step};
 
@@ -98,6 +98,8 @@ impl Planner<'_> {
             staging: None,
         });
 
+        let in_run = pairs.iter().filter_map(|pair| pair.as_ref().right()).map(|entry| &*entry.name);
+        let guarded = guarded(names.iter().map(|name| &**name), in_run);
         let (mut expected_names, mut none_deleted) = (0, true);
         for pair in &pairs {
             let name = &pair.as_ref().into_left().name;
@@ -107,16 +109,17 @@ impl Planner<'_> {
             let Some((base, run)) = change(pair) else { continue };
             copier.advance(1, 0)?;
             let site = Site { parent: &fd, parent_status: status, path: &path.join(name) };
-            self.merge_entry(&site, base, run)?;
+            if passes_for_git(name) || is_among(name, guarded) {
+                self.report_if_run_wrote(&site, base, run, NotWritable)?;
+            } else {
+                self.merge_entry(&site, base, run)?;
+            }
         }
         self.levels.pop();
         Ok(none_deleted && expected_names == names.len())
     }
 
     fn merge_entry(&mut self, site: &Site, base: Option<&Entry>, run: Option<&Entry>) -> Result<(), Error> {
-        if passes_for_git(site.name()) || configures_git(site.parent, site.name()) {
-            return self.report_if_run_wrote(site, base, run, NotWritable);
-        }
         let status = disk::optional(Status::at(site.parent, site.name()));
         let host = match status.map_err(self.copier.failed("read", site.path)) {
             Err(error) if error.is_obstacle() => return self.report_if_run_wrote(site, base, run, NotWritable),

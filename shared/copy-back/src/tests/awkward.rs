@@ -198,3 +198,22 @@ fn the_config_and_hooks_of_a_git_directory_under_another_name_stay_the_hosts() {
     assert_eq!(scene.copy_back(), [".bare/config", ".bare/hooks"].map(|path| conflict(path, NotWritable, true)));
     assert_eq!(read(&scene.host), tree(&format!("{base}; write .bare/refs/new run; write app/config run")));
 }
+
+#[test]
+fn a_run_makes_no_git_directory_that_has_its_config_or_hooks() {
+    let shape = |at: &str| format!("write {at}/HEAD ref; mkdir {at}/objects; mkdir {at}/refs");
+    let base = "write src/main old; write half/config planted; mkdir half/objects; mkdir half/refs";
+    let run = [shape("src"), shape("hooked"), shape("deep/set"), shape("plain")].join("; ")
+        + "; write src/config run; write src/main run; write half/HEAD ref; write hooked/hooks/update run";
+    let work = |sandbox: &std::path::Path| {
+        super::scene::edit(sandbox, &format!("{run}; write plain/hooks/update.sample run"));
+        for (at, key) in [("deep/set", "fsmonitor = ./run"), ("plain", "bare = true")] {
+            std::fs::write(sandbox.join(at).join("config"), format!("[core]\n\t{key}\n")).unwrap();
+        }
+    };
+    let scene = Scene::with(|host| super::scene::edit(host, base), work);
+    let refused = ["deep", "half/HEAD", "hooked", "src/HEAD", "src/config", "src/objects", "src/refs"];
+    assert_eq!(scene.copy_back(), refused.map(|path| conflict(path, NotWritable, true)));
+    assert_eq!(std::fs::read_to_string(scene.host.join("src/main")).unwrap(), "run");
+    assert!(scene.host.join("plain/config").exists() && scene.host.join("plain/hooks/update.sample").exists());
+}
