@@ -210,7 +210,7 @@ async fn a_destroyed_sandbox_leaves_its_latest_checkpoint_which_a_workspace_may_
     lose_after_checkpoints(&stage, "resumed", &run).await;
 
     let next = stage.provider.start(&stage.platform, "resumed").await;
-    let fill = FillSandboxRequest { request_id: request_id(), run_id: next.run_id().into() };
+    let fill = FillSandboxRequest { request_id: request_id(), run_id: next.run_id().into(), ..Default::default() };
     let filled = as_hold(&stage.platform, &next.started).workspaces().fill_sandbox(fill).await.unwrap().into_inner();
     assert_eq!(filled.checkpoint_run_id, run.run_id());
     let resumed = tree(&[(".env", "A=b"), ("work", "second")]);

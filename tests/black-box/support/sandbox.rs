@@ -69,7 +69,7 @@ impl Sandbox {
 }
 
 pub async fn fill(platform: &Platform, started: &Started) -> Result<(), Status> {
-    let request = FillSandboxRequest { request_id: request_id(), run_id: run_id(started).into() };
+    let request = FillSandboxRequest { request_id: request_id(), run_id: run_id(started).into(), ..Default::default() };
     as_hold(platform, started).workspaces().fill_sandbox(request).await.map(drop)
 }
 

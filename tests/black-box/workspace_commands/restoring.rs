@@ -12,6 +12,7 @@ use crate::support::process::Process;
 async fn what_an_agent_did_can_be_taken_back() {
     scenarios!(Machine::new();
         a_restore_is_undone_by_the_command_that_it_prints,
+        an_undo_takes_back_only_what_the_run_did,
         a_restore_leaves_git_and_what_is_excluded,
         a_restore_waits_its_turn_and_an_interrupted_one_leaves_the_line,
         a_restore_that_cannot_read_the_directory_leaves_no_open_task,
@@ -25,7 +26,8 @@ async fn a_restore_is_undone_by_the_command_that_it_prints(machine: &mut Machine
     machine.host("echo unsaved > by-the-host").await;
     let after = machine.host(LISTING).await;
 
-    let said = workspace(machine, &["restore", "--undo"]).await.exited(0).stdout;
+    let base = log(machine).await.pop().unwrap();
+    let said = workspace(machine, &["restore", short(&base)]).await.exited(0).stdout;
     assert_eq!(machine.host(LISTING).await, before);
     for line in ["deleted  by-the-host\n", "added    deleted\n", "changed  edited\n", "deleted  \"line\\nbreak\"\n"] {
         assert!(said.contains(line), "{said}");
@@ -38,6 +40,18 @@ async fn a_restore_is_undone_by_the_command_that_it_prints(machine: &mut Machine
     let again = workspace(machine, &["restore", "--undo", "--json"]).await.exited(0).json();
     assert_eq!(machine.host(LISTING).await, before);
     assert_eq!(machine.status(again["run"]["task_id"].as_str().unwrap()).await["facts"]["status"], "TASK_STATUS_DONE");
+}
+
+async fn an_undo_takes_back_only_what_the_run_did(machine: &mut Machine) {
+    machine.begin("only-the-run", "for name in both hosts runs; do echo old > $name; done").await;
+    machine.work(&[], "echo run | tee both runs added").await.exited(0);
+    machine.host("echo host | tee both hosts notes").await;
+    let files = async |machine: &Machine| machine.host("grep '' * | tr '\\n' ' '").await;
+
+    workspace(machine, &["restore", "--undo"]).await.exited(3).said("both");
+    assert_eq!(files(machine).await.trim(), "both:host hosts:host notes:host runs:old");
+    workspace(machine, &["restore", "--undo"]).await.exited(3);
+    assert_eq!(files(machine).await.trim(), "added:run both:host hosts:host notes:host runs:run");
 }
 
 async fn a_restore_leaves_git_and_what_is_excluded(machine: &mut Machine) {

@@ -74,7 +74,7 @@ impl Vendor {
         let incarnation = Some(Incarnation { provider: Some(incarnation::Provider::External(external)) });
         let request = RegisterSandboxRequest { request_id: request_id(), run_id: run_id.clone(), incarnation };
         session.call(request, async |request| workspace().register_sandbox(request).await).await?;
-        let request = FillSandboxRequest { request_id: request_id(), run_id };
+        let request = FillSandboxRequest { request_id: request_id(), run_id, ..Default::default() };
         let filled = session.call(request, async |request| workspace().fill_sandbox(request).await).await?;
         Ok((sandbox, filled.snapshot_id))
     }

@@ -73,13 +73,18 @@ impl Platform {
         started: &Started,
         run: &Run,
         provider: Provider,
+        merge_base: &str,
     ) -> anyhow::Result<(RegisterSandboxResponse, FillSandboxResponse)> {
         let token = Token::new(&started.hold_token)?;
         let workspace = || self.session.workspace(Some(&token));
         let incarnation = Some(provider::Incarnation { provider: Some(provider) });
         let request = RegisterSandboxRequest { request_id: request_id(), run_id: run.id.clone(), incarnation };
         let sandbox = self.session.call(request, async |request| workspace().register_sandbox(request).await).await?;
-        let request = FillSandboxRequest { request_id: request_id(), run_id: run.id.clone() };
+        let request = FillSandboxRequest {
+            request_id: request_id(),
+            run_id: run.id.clone(),
+            merge_base_snapshot_id: merge_base.into(),
+        };
         Ok((sandbox, self.session.call(request, async |request| workspace().fill_sandbox(request).await).await?))
     }
 
@@ -91,7 +96,7 @@ impl Platform {
         run: &Run,
         container: &mut Container,
     ) -> anyhow::Result<Setting> {
-        let (sandbox, filled) = self.register_and_fill(started, run, wire(container.incarnation())).await?;
+        let (sandbox, filled) = self.register_and_fill(started, run, wire(container.incarnation()), "").await?;
         for omission in &filled.omissions {
             say!("left out of the sandbox: {} ({})", output::path(&omission.path), omission.reason);
         }

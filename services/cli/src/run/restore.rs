@@ -16,17 +16,23 @@ use crate::output::say;
 use crate::session::Session;
 
 /// Returns the run if its hold was settled. Its save says whether the files changed, which an interrupted one's may have.
-pub async fn restore(session: Session, workspace: &str, snapshot: &str) -> anyhow::Result<(Exit, Option<Run>)> {
+/// `files` is the snapshot, and the merge base or else nothing.
+pub async fn restore(session: Session, workspace: &str, files: (&str, &str)) -> anyhow::Result<(Exit, Option<Run>)> {
     let (signals, task) = (Signals::listen()?, new_name("restore"));
-    let terms = Terms { title: format!("Restore snapshot {snapshot}"), ..Terms::default() };
+    let terms = Terms { title: format!("Restore snapshot {}", files.0), ..Terms::default() };
     let mut platform = Platform::new(session, signals.clone(), task.clone(), terms);
     let mut settled = None;
-    let exit = signals.unless_insistent(platform.restore(workspace, snapshot, &mut settled)).await;
+    let exit = signals.unless_insistent(platform.restore(workspace, files, &mut settled)).await;
     Ok((exit.map_err(|error| with_advice(error, &task))?, settled))
 }
 
 impl Platform {
-    async fn restore(&mut self, workspace: &str, snapshot: &str, settled: &mut Option<Run>) -> anyhow::Result<Exit> {
+    async fn restore(
+        &mut self,
+        workspace: &str,
+        files: (&str, &str),
+        settled: &mut Option<Run>,
+    ) -> anyhow::Result<Exit> {
         self.mirror(None, workspace).await?;
         self.session.persists = signals::none_yet;
         let started = match self.take_turn(workspace).await {
@@ -35,7 +41,7 @@ impl Platform {
             Err(error) => return self.cancel().await.and(Err(error)),
         };
         let run = started.run.clone().context("StartRun returned no run")?;
-        let outcome = self.attended(&started, &run, self.stand_in(&started, &run, snapshot)).await;
+        let outcome = self.attended(&started, &run, self.stand_in(&started, &run, files)).await;
         self.end(&run, outcome).await?;
         let run = match self.settle(&run).await? {
             Ok((run, _)) => settled.insert(run),
@@ -57,8 +63,8 @@ impl Platform {
         Ok(Exit::NotDone)
     }
 
-    async fn stand_in(&self, started: &Started, run: &Run, snapshot: &str) -> Outcome {
-        let fill = self.register_and_fill(started, run, Provider::SnapshotId(snapshot.into()));
+    async fn stand_in(&self, started: &Started, run: &Run, (snapshot, merge_base): (&str, &str)) -> Outcome {
+        let fill = self.register_and_fill(started, run, Provider::SnapshotId(snapshot.into()), merge_base);
         tokio::select! {
             filled = self.with_progress("reading", run, fill) => match filled {
                 Ok(_) => Outcome::Report(Report::Result(RunResult {

@@ -132,7 +132,7 @@ pub struct RestoreArguments {
     /// The snapshot: the start of its id, or `head`
     #[arg(required_unless_present = "undo", conflicts_with = "undo")]
     pub snapshot: Option<String>,
-    /// Restore the files as the last run or restore found them
+    /// Take back what the last run or restore changed, and keep your own edits
     #[arg(long)]
     pub undo: bool,
     #[command(flatten)]

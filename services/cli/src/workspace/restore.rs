@@ -25,24 +25,34 @@ pub async fn restore(arguments: RestoreArguments) -> anyhow::Result<Exit> {
             "this is inside the run that holds the workspace, and would wait for itself: restore afterwards".into()
         ));
     }
-    let snapshot = match snapshot {
-        Some(name) => history.resolve(&name)?,
-        None => history.last_change()?.base_snapshot_id.clone(),
+    let (snapshot, undone) = match snapshot {
+        Some(name) => (history.resolve(&name)?, None),
+        None => history.last_change().map(|last| (last.base_snapshot_id.clone(), Some(last.id.clone())))?,
     };
     let workspace = history.workspace;
     say!("restoring {} to snapshot {}", label(&workspace), short(&snapshot));
-    let (exit, run) = run::restore(Session::for_run().await?, &workspace.id, &snapshot).await?;
+    let files = (&*snapshot, undone.as_deref().unwrap_or_default());
+    let (exit, run) = run::restore(Session::for_run().await?, &workspace.id, files).await?;
     if let Some(run) = run.filter(narrate::is_saved) {
-        report(&session, &History::of(&session, workspace).await?, (&snapshot, &run), json).await?;
+        report(&session, &History::of(&session, workspace).await?, (&snapshot, &run), undone.is_some(), json).await?;
     }
     Ok(exit)
 }
 
-async fn report(session: &Session, history: &History, (snapshot, run): (&str, &Run), json: bool) -> anyhow::Result<()> {
+async fn report(
+    session: &Session,
+    history: &History,
+    (snapshot, run): (&str, &Run),
+    is_undo: bool,
+    json: bool,
+) -> anyhow::Result<()> {
     let workspace = &history.workspace;
     let end = history.snapshots.iter().find(|it| it.run_id == run.id && !it.base_snapshot_id.is_empty());
     let (before, after) = end.map_or((snapshot, snapshot), |end| (&end.base_snapshot_id, &end.id));
-    let undo = find::command("workspace restore", &[short(before)], workspace);
+    let undo = match is_undo {
+        true => find::command("workspace restore --undo", &[], workspace),
+        false => find::command("workspace restore", &[short(before)], workspace),
+    };
     if json {
         let run = output::json(run)?;
         output::show_json(&json!({"snapshot_id": snapshot, "undo_snapshot_id": before, "undo": undo, "run": run}));

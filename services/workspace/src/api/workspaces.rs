@@ -120,7 +120,9 @@ impl Api {
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
         }
-        let (filled, omissions) = work.fill(actor, key).await?;
+        let merge_base = Some(&request.merge_base_snapshot_id).filter(|id| !id.is_empty());
+        let merge_base = merge_base.map(|id| wire::parse_snapshot_id("merge_base_snapshot_id", id)).transpose()?;
+        let (filled, omissions) = work.fill(actor, key, merge_base).await?;
         let reply = FillSandboxResponse {
             snapshot_id: filled.contents().to_string(),
             omissions: wire::omissions(omissions),

@@ -40,7 +40,12 @@ impl Work {
     }
 
     /// Fills the sandbox, or returns what it was filled with. Omissions are those of reading a directory.
-    pub async fn fill(&self, actor: Actor, key: HoldKey) -> Result<(Filled, Vec<(PathBuf, String)>)> {
+    pub async fn fill(
+        &self,
+        actor: Actor,
+        key: HoldKey,
+        merge_base: Option<SnapshotId>,
+    ) -> Result<(Filled, Vec<(PathBuf, String)>)> {
         let work = self.clone();
         let flight = self.fills.join_or_start(key, (), |job| async move {
             let mut hold = work.store.hold(key).await?;
@@ -50,13 +55,26 @@ impl Work {
             }
             let fill = || async {
                 let filled = work.fill_files(&actor, &hold, &sandbox.incarnation, &job).await;
-                let (base, other) = work.unless_closed(key, filled).await?;
+                let (mut base, other) = work.unless_closed(key, filled).await?;
+                if let Some(snapshot) = merge_base.filter(|_| hold.directory.is_some()) {
+                    (base.filled.base, base.new) = (snapshot, Some(work.merge_base(&hold, snapshot, &job).await?));
+                }
                 work.store.mark_filled(&actor, key, &base.filled, base.new.as_ref(), other.as_ref()).await?;
                 Ok((base.filled, base.omissions))
             };
             work.despite_collection(RepositoryKey::of(&hold), fill).await
         });
         Ok(flight.outcome.await?)
+    }
+
+    async fn merge_base(&self, hold: &Hold, snapshot: SnapshotId, job: &Arc<Job>) -> Result<Saved> {
+        // What a run's sandbox was never given would count as deleted.
+        if !hold.is_restore() {
+            return Err(belay_service::input::invalid("merge_base_snapshot_id", "be for a restore").into());
+        }
+        self.store.check_snapshot(hold.key.company, hold.workspace, snapshot).await?;
+        let hold = hold.clone();
+        self.on_disk(job, move |files, _| files.account_for(&hold, snapshot)).await
     }
 
     /// A save cancels a fill or a checkpoint, and that is what their caller should hear.
