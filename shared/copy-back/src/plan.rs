@@ -19,6 +19,7 @@ use crate::copier::Copier;
 use crate::diff::{change, pair_up, run_wrote, tree};
 use crate::disk::{self, OWNER_WRITE, Owner, Status};
 use crate::error::Error;
+use crate::git::{guarded, hides_git, is_among, passes_for_git};
 use crate::journal::{Draft, Journal};
 use crate::step::{Change, Move, New, Old, Retouch, Step};
 
@@ -97,6 +98,8 @@ impl Planner<'_> {
             staging: None,
         });
 
+        let in_run = pairs.iter().filter_map(|pair| pair.as_ref().right()).map(|entry| &*entry.name);
+        let guarded = guarded(names.iter().map(|name| &**name), in_run);
         let (mut expected_names, mut none_deleted) = (0, true);
         for pair in &pairs {
             let name = &pair.as_ref().into_left().name;
@@ -106,7 +109,11 @@ impl Planner<'_> {
             let Some((base, run)) = change(pair) else { continue };
             copier.advance(1, 0)?;
             let site = Site { parent: &fd, parent_status: status, path: &path.join(name) };
-            self.merge_entry(&site, base, run)?;
+            if passes_for_git(name) || is_among(name, guarded) {
+                self.report_if_run_wrote(&site, base, run, NotWritable)?;
+            } else {
+                self.merge_entry(&site, base, run)?;
+            }
         }
         self.levels.pop();
         Ok(none_deleted && expected_names == names.len())
@@ -218,7 +225,11 @@ impl Planner<'_> {
     /// Adds a move, after the steps that it depends on.
     fn push_move(&mut self, site: &Site, host: Option<Status>, change: Change) -> Result<(), Error> {
         let parent = self.levels.len() - 1;
-        if !self.levels[parent].is_writable {
+        let plants_git = match &change {
+            Change::Create(new) | Change::Replace(_, new) => hides_git(self.copier, &new.entry, site.path)?,
+            Change::Delete(_) => false,
+        };
+        if plants_git || !self.levels[parent].is_writable {
             self.report(site, NotWritable, !matches!(change, Change::Delete(_)));
             return Ok(());
         }

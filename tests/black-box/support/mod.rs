@@ -20,6 +20,7 @@ mod proxy;
 pub mod relay;
 pub mod sandbox;
 pub mod saves;
+pub mod shelf;
 mod template;
 pub mod tools;
 

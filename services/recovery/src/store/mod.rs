@@ -19,6 +19,7 @@ mod gates;
 mod lines;
 mod locked;
 mod messages;
+pub mod purge;
 mod reads;
 mod run_tokens;
 mod runs;

@@ -5,6 +5,7 @@ mod create;
 mod history;
 mod holds;
 mod pull;
+mod purge;
 mod wire;
 mod workspaces;
 mod worktrees;

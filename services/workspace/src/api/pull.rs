@@ -25,7 +25,7 @@ impl Api {
         let (permit, watch) = self.watch_hold::<op::PrepareSandbox>(&caller, key).await?;
         let (work, actor) = (self.work.open(&permit).clone(), permit.actor());
         let (puller, delivered) = oneshot::channel();
-        let fill = async move { work.fill(actor, key, Some(puller)).await }.boxed();
+        let fill = async move { work.fill(actor, key, Some(puller), None).await }.boxed();
         // Its first message came before any files, so it cannot vouch for them.
         let mut requests = requests.skip(1).boxed();
         let step = |step| PullSandboxResponse { step: Some(step) };

@@ -36,6 +36,7 @@ handlers! {
         fn inspect_branch(InspectBranchRequest) -> InspectBranchResponse;
         fn collect_garbage(CollectGarbageRequest) -> CollectGarbageResponse;
         fn get_hold(GetHoldRequest) -> GetHoldResponse;
+        fn purge_workspace(PurgeWorkspaceRequest) -> PurgeWorkspaceResponse;
     }
 }
 
@@ -130,7 +131,9 @@ impl Api {
         if let Some(first) = work.store.replay(&receipt).await? {
             return Ok(first);
         }
-        let reply = wire::filled(work.fill(actor, key, None).await?);
+        let merge_base = Some(&request.merge_base_snapshot_id).filter(|id| !id.is_empty());
+        let merge_base = merge_base.map(|id| wire::parse_snapshot_id("merge_base_snapshot_id", id)).transpose()?;
+        let reply = wire::filled(work.fill(actor, key, None, merge_base).await?);
         until_no_race(|| work.store.first_reply(&receipt, reply.clone())).await
     }
 

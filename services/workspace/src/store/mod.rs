@@ -10,6 +10,7 @@ mod fence;
 mod holds;
 mod mark;
 pub mod packs;
+pub mod purge;
 pub mod retention;
 mod rows;
 mod settle;

@@ -58,6 +58,7 @@ impl Work {
         actor: Actor,
         key: HoldKey,
         puller: Option<Puller>,
+        merge_base: Option<SnapshotId>,
     ) -> Result<(Filled, Vec<(PathBuf, String)>)> {
         let work = self.clone();
         let flight = self.fills.join_or_start(key, (), |job| async move {
@@ -76,13 +77,26 @@ impl Work {
             let fill = || async {
                 let puller = puller.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let filled = work.fill_files(&actor, &hold, (&sandbox.incarnation, puller), &job).await;
-                let (base, other) = work.unless_closed(key, filled).await?;
+                let (mut base, other) = work.unless_closed(key, filled).await?;
+                if let Some(snapshot) = merge_base.filter(|_| hold.directory.is_some()) {
+                    (base.filled.base, base.new) = (snapshot, Some(work.merge_base(&hold, snapshot, &job).await?));
+                }
                 work.store.mark_filled(&actor, key, &base.filled, base.new.as_ref(), other.as_ref()).await?;
                 Ok((base.filled, base.omissions))
             };
             work.despite_collection(RepositoryKey::of(&hold), fill).await
         });
         Ok(flight.outcome.await?)
+    }
+
+    async fn merge_base(&self, hold: &Hold, snapshot: SnapshotId, job: &Arc<Job>) -> Result<Saved> {
+        // What a run's sandbox was never given would count as deleted.
+        if !hold.is_restore() {
+            return Err(belay_service::input::invalid("merge_base_snapshot_id", "be for a restore").into());
+        }
+        self.store.check_snapshot(hold.key.company, hold.workspace, snapshot).await?;
+        let hold = hold.clone();
+        self.on_disk(job, move |files, _| files.account_for(&hold, snapshot)).await
     }
 
     /// A save cancels a fill or a checkpoint, and that is what their caller should hear.
@@ -128,6 +142,11 @@ impl Work {
             base.filled.resumed = self.store.checkpoint_to_resume(hold, base.filled.base).await?;
         }
         let restored = if let Incarnation::Snapshot(snapshot) = incarnation { Some(*snapshot) } else { None };
+        if let Some(snapshot) = restored {
+            // Nothing else would read its data before it became the head.
+            let repository = self.files.repository(company, hold.workspace);
+            self.on_disk(job, move |_, progress| repository.verify_with(snapshot, progress).map_err(storage)).await?;
+        }
         let (other, own) = (restored.or(base.filled.resumed.map(|(_, checkpoint)| checkpoint)), hold.clone());
         let other =
             self.on_disk(job, move |files, _| other.map(|other| files.account_for(&own, other)).transpose()).await?;

@@ -10,6 +10,7 @@ mod fill;
 mod mark;
 mod pods;
 mod proof;
+mod purge;
 mod save;
 mod source;
 mod worktree;

@@ -177,3 +177,43 @@ fn a_directory_that_could_not_be_emptied_is_not_moved() {
     assert_eq!(conflicts[1].kind, NotWritable);
     assert_eq!(read(&scene.host), tree("write doomed/d/f old; write kept/f old; write new run"));
 }
+
+#[test]
+fn no_name_that_could_be_taken_for_git_is_written() {
+    let run =
+        "write .GIT/hooks/pre-commit run; write new/deep/.Git/config run; write was/.gIt run; write .github/a run";
+    let scene = Scene::new("write was file", run);
+    let refused = [".GIT", "new", "was"].map(|path| conflict(path, NotWritable, true));
+    assert_eq!(scene.copy_back(), refused);
+    assert_eq!(read(&scene.host), tree("write was file; write .github/a run"));
+}
+
+#[test]
+fn the_config_and_hooks_of_a_git_directory_under_another_name_stay_the_hosts() {
+    let base =
+        "write .bare/HEAD ref; mkdir .bare/objects; mkdir .bare/refs; write .bare/config host; write app/config old";
+    let run =
+        "write .bare/config run; write .bare/hooks/pre-commit run; write .bare/refs/new run; write app/config run";
+    let scene = Scene::new(base, run);
+    assert_eq!(scene.copy_back(), [".bare/config", ".bare/hooks"].map(|path| conflict(path, NotWritable, true)));
+    assert_eq!(read(&scene.host), tree(&format!("{base}; write .bare/refs/new run; write app/config run")));
+}
+
+#[test]
+fn a_run_makes_no_git_directory_that_has_its_config_or_hooks() {
+    let shape = |at: &str| format!("write {at}/HEAD ref; mkdir {at}/objects; mkdir {at}/refs");
+    let base = "write src/main old; write half/config planted; mkdir half/objects; mkdir half/refs";
+    let run = [shape("src"), shape("hooked"), shape("deep/set"), shape("plain")].join("; ")
+        + "; write src/config run; write src/main run; write half/HEAD ref; write hooked/hooks/update run";
+    let work = |sandbox: &std::path::Path| {
+        super::scene::edit(sandbox, &format!("{run}; write plain/hooks/update.sample run"));
+        for (at, key) in [("deep/set", "fsmonitor = ./run"), ("plain", "bare = true")] {
+            std::fs::write(sandbox.join(at).join("config"), format!("[core]\n\t{key}\n")).unwrap();
+        }
+    };
+    let scene = Scene::with(|host| super::scene::edit(host, base), work);
+    let refused = ["deep", "half/HEAD", "hooked", "src/HEAD", "src/config", "src/objects", "src/refs"];
+    assert_eq!(scene.copy_back(), refused.map(|path| conflict(path, NotWritable, true)));
+    assert_eq!(std::fs::read_to_string(scene.host.join("src/main")).unwrap(), "run");
+    assert!(scene.host.join("plain/config").exists() && scene.host.join("plain/hooks/update.sample").exists());
+}
