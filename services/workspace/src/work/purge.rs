@@ -96,6 +96,7 @@ impl Work {
             // What still runs there could write the files again.
             Incarnation::Local(local) if hold.proof.is_none() => _ = local.stop(self.settings.stop_patience).await,
             Incarnation::External(external) => self.providers.destroy(external).await?,
+            Incarnation::Pod(pod) => self.pods()?.destroy(pod, sandbox.filled.is_some()).await?,
             Incarnation::Local(_) | Incarnation::Snapshot(_) => {}
         }
         self.files.blocking(move |files| files.remove_sandbox(run)).await?;
