@@ -170,7 +170,7 @@ async fn another_key_or_algorithm_proves_nothing(site: &mut Site) {
     run.answer_absence(move |question| sign(&other, &claims(question)));
     site.proves_nothing(&run, "is not by its key").await;
 
-    let public = EncodingKey::from_secret(&fs::read(&site.keys.public).unwrap());
+    let public = EncodingKey::from_secret(&fs::read(&site.keys.public).unwrap()).unwrap();
     run.answer_absence(move |it| jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims(it), &public).unwrap());
     site.proves_nothing(&run, "is not by its key").await;
 
@@ -198,7 +198,8 @@ async fn a_valid_one_leaves_the_files_owed_until_they_are_read(site: &mut Site) 
     site.signs(&run, move |claims| *seen.lock().unwrap() = claims.clone());
     site.is_absent_and_owed(&run).await;
     let holds = Holds::of(&site.scene.deployment, &run.started).await;
-    let (asked, hold, company) = (asked.lock().unwrap().clone(), holds.probe().await, holds.reference.company_id);
+    let asked = asked.lock().unwrap().clone();
+    let (hold, company) = (holds.probe().await, holds.reference.company_id);
     let expected = [company, "valid".into(), hold.run_id, format!("{}/{}", hold.workspace_id, hold.epoch)];
     assert_eq!(["company", "task", "run", "hold"].map(|name| asked[name].as_str().unwrap()), expected);
 

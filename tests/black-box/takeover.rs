@@ -48,6 +48,7 @@ impl Site {
 /// checks that the first gives way, and returns the second, whose read of the files is kept waiting.
 async fn take_over(run: &External, replicas: &[Holds; 2], goal: SaveGoal) -> Attempt {
     run.fail(Fault::Hang);
+    #[expect(clippy::async_yields_async, reason = "the attempt goes on while the next begins")]
     let begin = async |replica: usize| {
         let holds = replicas[replica].clone();
         let attempt = tokio::spawn(async move { holds.settle(goal).await });

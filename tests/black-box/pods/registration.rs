@@ -23,7 +23,8 @@ pub async fn a_pod_that_cannot_be_a_sandbox_is_refused_and_left_alone(stage: &mu
         let refusal = Refusal::from(stage.register(&started, pod).await.expect_err(why));
         assert!(refusal.reason == Reason::SandboxMismatch && refusal.message.contains(why), "{why}: {refusal:?}");
     };
-    let cases: [(&str, fn(&mut Objects)); 12] = [
+    type Spoil = fn(&mut Objects);
+    let cases: [(&str, Spoil); 12] = [
         ("and the label", |it| it.pod["metadata"]["labels"] = Value::Null),
         ("and the label", |it| it.pod["metadata"]["labels"]["belay.dev/run"] = request_id().into()),
         ("restartPolicy: Never", |it| it.pod["spec"]["restartPolicy"] = "OnFailure".into()),

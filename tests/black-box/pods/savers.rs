@@ -110,7 +110,8 @@ pub async fn a_token_works_once_for_one_attempt_at_one_replica(stage: &mut Stage
 }
 
 pub async fn a_volume_that_is_not_the_sandbox_is_never_saved_and_goes_with_a_purge(stage: &mut Stage) {
-    let cases: [(&str, &str, fn(&Path)); 3] = [
+    type Spoil = fn(&Path);
+    let cases: [(&str, &str, Spoil); 3] = [
         ("emptied", "has no mark", |volume| fs::remove_dir_all(volume).unwrap()),
         ("rootless", "has lost its directory", |volume| fs::remove_dir_all(volume.join("files")).unwrap()),
         ("foreign", "was filled for another run", |volume| {

@@ -97,7 +97,8 @@ impl Load<'_> {
         let register =
             RegisterSandboxRequest { request_id: request_id(), run_id: run_id(&started).into(), incarnation };
         insist(register, async |it| hold.workspaces().register_sandbox(it).await).await.unwrap();
-        let fill = FillSandboxRequest { request_id: request_id(), run_id: run_id(&started).into() };
+        let fill =
+            FillSandboxRequest { request_id: request_id(), run_id: run_id(&started).into(), ..Default::default() };
         insist(fill, async |it| hold.workspaces().fill_sandbox(it).await).await.unwrap();
         Working { started, sandbox }
     }

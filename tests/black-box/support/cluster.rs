@@ -103,11 +103,6 @@ impl Cluster {
         self.api_server.take().expect("the API server is not running").kill().await;
     }
 
-    pub async fn restart_api_server(&mut self) {
-        self.stop_api_server().await;
-        self.start_api_server().await;
-    }
-
     /// `kubectl` or `helm`, as the administrator.
     pub fn client(&self, name: &str) -> Command {
         let mut command = tool(name, self.home.path());

@@ -38,7 +38,11 @@ impl Vendor {
     }
 
     pub fn open(stage: &Stage) -> anyhow::Result<Self> {
-        let settings = Settings { data_dir: stage.path("provider"), token_file: stage.provider_token_file() };
+        let settings = Settings {
+            data_dir: stage.path("provider"),
+            token_file: stage.provider_token_file(),
+            absence_key_file: None,
+        };
         let (provider, token) = (Provider::open(&settings)?, Token::read(&settings.token_file)?);
         Ok(Self { provider, socket: stage.home.join(SOCKET), token, serving: None })
     }

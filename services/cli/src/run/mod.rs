@@ -23,8 +23,8 @@ use belay_api::recovery::{Cause, Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
 pub use self::attempt::ending_of;
-pub use self::report::{path_with_belay, report, reported};
 pub use self::place::{Place, forget_git_pointers};
+pub use self::report::{path_with_belay, report, reported};
 pub use self::restore::restore;
 use self::signals::Signals;
 use self::task::Terms;

@@ -52,7 +52,7 @@ pub struct Step {
 }
 
 impl Json {
-    fn show(&self, reply: &(impl prost::Message + prost::Name), line: std::fmt::Arguments) -> anyhow::Result<()> {
+    fn show(&self, reply: &impl prost::Name, line: std::fmt::Arguments) -> anyhow::Result<()> {
         match self.json {
             true => output::show_json(&output::json(reply)?),
             false => show!("{line}"),
