@@ -1,12 +1,12 @@
 //! Taking a sandbox's repository out of a snapshot, into a directory of Belay's. Only regular files with known names
 //! are written, so nothing in it leads anywhere that the run chose.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use belay_snapshot::{Content, Kind, Progress, Reader, SnapshotId, TreeId};
+use belay_snapshot::{Content, Entry, Kind, Progress, Reader, SnapshotId};
 
 use crate::error::{Cannot, Error, Result};
 use crate::operation::{OPERATION_FILES, PSEUDO_REFS};
@@ -106,24 +106,25 @@ impl Stored<'_> {
         Ok(found)
     }
 
-    fn names(&self, tree: Option<Kind>) -> Result<Vec<std::ffi::OsString>> {
-        let tree: Option<TreeId> = if let Some(Kind::Directory(tree)) = tree { Some(tree) } else { None };
-        Ok(tree
-            .map(|tree| self.reader.entries(tree))
-            .transpose()?
-            .into_iter()
-            .flatten()
-            .map(|entry| entry.name)
-            .collect())
+    /// Empty for what is no directory.
+    pub fn entries(&self, path: &Path) -> Result<Vec<Entry>> {
+        let Some(Kind::Directory(tree)) = self.find(path)? else { return Ok(Vec::new()) };
+        Ok(self.reader.entries(tree)?)
     }
 
-    fn write(&self, content: &Content, to: &Path) -> Result<()> {
+    /// Without git's samples, which a sandbox is not given.
+    pub fn hooks(&self, layout: &Layout) -> Result<Vec<(OsString, Kind)>> {
+        let all = self.entries(&layout.common.join("hooks"))?.into_iter();
+        Ok(all.filter(|it| !it.name.as_bytes().ends_with(b".sample")).map(|it| (it.name, it.kind)).collect())
+    }
+
+    pub fn write(&self, content: &Content, to: &Path) -> Result<()> {
         files::put(to, "")?;
         self.reader.write_content(content, &File::options().write(true).open(to).cannot("write", to)?)?;
         Ok(self.progress.advance(1, content.size())?)
     }
 
-    fn copy<N: AsRef<OsStr>>(&self, from: &Path, names: impl IntoIterator<Item = N>, to: &Path) -> Result<()> {
+    pub fn copy<N: AsRef<OsStr>>(&self, from: &Path, names: impl IntoIterator<Item = N>, to: &Path) -> Result<()> {
         for name in names {
             // The run may have been killed while it held a lock.
             let unlocked = |(path, _): &(PathBuf, Content)| !files::is_lock(path);
@@ -145,8 +146,9 @@ impl Stored<'_> {
             .filter(|name| git_dir != into || !SHARED.contains(name));
         self.copy(&layout.git_dir, own, &git_dir)?;
         let shared_indexes = self
-            .names(self.find(&layout.git_dir)?)?
+            .entries(&layout.git_dir)?
             .into_iter()
+            .map(|entry| entry.name)
             .filter(|name| name.as_bytes().starts_with(b"sharedindex."));
         self.copy(&layout.git_dir, shared_indexes, &git_dir)?;
         if git_dir != into {

@@ -61,6 +61,11 @@ impl<'a> IndexLock<'a> {
         Ok(None)
     }
 
+    /// Whether another's lock stands in its place. That git may yet be alive, with an editor open.
+    pub fn is_passed_by(&self) -> bool {
+        self.held.is_none()
+    }
+
     /// None removes the index.
     pub fn replace_index(&self, next: Option<&[u8]>) -> Result<()> {
         let index = self.repo.git_dir.join("index");

@@ -33,7 +33,7 @@ pub fn align_shallow(run: (&Repo, &State), host: (&Repo, &State)) -> Result<BTre
 }
 
 /// Lists objects, and fails if one is missing that no remote of a partial clone has promised.
-fn walk(repo: &Repo, is_partial: bool) -> Git {
+pub fn walk(repo: &Repo, is_partial: bool) -> Git {
     let walk = repo.git(["rev-list", "--objects", "--no-object-names", "--single-worktree", "--stdin"]);
     if !is_partial {
         return walk;

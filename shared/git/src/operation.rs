@@ -125,6 +125,12 @@ impl Operation {
         named.into_iter().filter_map(|(name, id)| Some((name, id?)))
     }
 
+    /// The commit that a rebase began at, with a name. No branch has it if HEAD was detached then.
+    pub fn origin(&self) -> Option<(&'static str, String)> {
+        let mut lines = ["rebase-merge/orig-head", "rebase-apply/orig-head"].into_iter().flat_map(|it| self.lines(it));
+        Some(("orig-head", lines.find_map(object_id)?))
+    }
+
     /// What would reach beyond the repository when it is continued: `exec` steps, strategies that are not git's own,
     /// and strange options for `git apply`.
     pub fn programs(&self) -> BTreeSet<&[u8]> {

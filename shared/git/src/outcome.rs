@@ -15,7 +15,7 @@ pub struct Outcome {
 pub enum Fate {
     /// The host has it now.
     Returned,
-    /// The run removed or moved something that the host keeps. None of the run's work is at stake.
+    /// The host keeps something that the run removed, moved or set. No commit of the run's is at stake.
     Kept,
     /// The host's stays, and the run's is on a rescue ref.
     Rescued,

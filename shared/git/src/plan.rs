@@ -5,6 +5,7 @@
 //! alone, so an interrupted merge is finished by planning again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
 
@@ -34,11 +35,17 @@ pub struct Merge<'a> {
     pub is_ancestor: &'a dyn Fn(&str, &str) -> Result<bool>,
     /// A commit of the run's index, unless its HEAD has all of that.
     pub staged: &'a dyn Fn() -> Result<Option<String>>,
+    /// A commit of the base's index, if it has contents that nothing of the run's has.
+    pub formerly_staged: &'a dyn Fn() -> Result<Option<String>>,
+    /// The run's worktrees that do not come back and have commits of their own: each one's name and HEAD.
+    pub strays: &'a [(PathBuf, String)],
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Obstacle {
     IndexLocked,
+    /// The lock is from before the run, so it is passed by.
+    OldIndexLock,
     /// Earlier tries failed, so nothing but rescue refs is written.
     Unwritable,
 }
@@ -90,6 +97,10 @@ impl Merge<'_> {
             Some(Ok(head)) => self.adopt(&mut plan, head)?,
             Some(Err(why)) => self.rescue_checkout(&mut plan, why)?,
             None => {}
+        }
+        for (number, (name, id)) in (1..).zip(self.strays) {
+            let (what, why) = (format!("the detached HEAD of the worktree {name:?}"), "that is not in the workspace");
+            self.rescue(&mut plan, format!("worktree-{number}").as_bytes(), id, &what, why);
         }
         Ok(plan)
     }
@@ -247,29 +258,31 @@ impl Merge<'_> {
             }
             Head::Detached(id) => Some(format!("HEAD is detached at {}", &id[..10])),
         };
-        let staged = self.run.index != self.base.index && (self.staged)()?.is_some();
+        let staged = if self.run.index == self.base.index { None } else { (self.staged)()? };
         let operation = run.operation.name().filter(|_| run.operation != base.operation);
         let texts = [
             text,
-            staged.then(|| "staged changes came back".into()),
+            staged.as_ref().map(|_| "staged changes came back".into()),
             operation.map(|name| format!("the {name} in progress came back")),
         ];
         plan.notes.extend(texts.into_iter().flatten().map(|text| (Fate::Returned, text)));
-        // Only the reflog would keep the host's own commits, and not for long.
-        if let Head::Detached(former) = &base.head
-            && !run.tip().map_or(Ok(false), |tip| (self.is_ancestor)(former, tip))?
-            && !self.is_on_a_ref(former)?
-        {
-            let name = format!("{}/former-HEAD", self.rescue);
-            plan.updates.push(Update::set(name.as_str(), former));
-            plan.notes.push((Fate::Kept, format!("the detached HEAD that the run left behind is kept on {name}")));
+        // If the lock's git is alive after all, it will overwrite the index.
+        if self.obstacle == Some(Obstacle::OldIndexLock) {
+            let mut text = String::from("an index.lock from before the run is still there, and was taken for stale");
+            if let Some(id) = &staged {
+                let name = format!("{}/index", self.rescue);
+                text += &format!(", so the staged work is kept on {name} too");
+                plan.updates.push(Update::set(name, id));
+            }
+            plan.notes.push((Fate::Kept, text));
         }
+        self.keep_former(plan)?;
         plan.checkout = Some(head);
         Ok(())
     }
 
     /// Only the likely branches are asked, since a rescue ref too many does no harm.
-    fn is_on_a_ref(&self, id: &String) -> Result<bool> {
+    pub fn is_on_a_ref(&self, id: &String) -> Result<bool> {
         let run = &self.run.state;
         if run.refs.values().any(|tip| tip == id) {
             return Ok(true);

@@ -2,7 +2,7 @@
 //! in progress travel: never config, and never hooks.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use crate::outcome::{Fate, Outcome};
 use crate::plan::{Merge, Obstacle, Side, has_moved_checkout};
 use crate::repo::{Repo, UNBORN};
 use crate::state::{self, Head, Index, State};
-use crate::{DOT_GIT, apply, cache, files, objects};
+use crate::{DOT_GIT, apply, cache, files, former, objects, strays};
 
 /// How often a merge is planned against a host that keeps changing, before all of it is rescued.
 const ROUNDS: usize = 3;
@@ -52,22 +52,37 @@ pub fn bring_back(what: &Return, worktrees: &[PathBuf]) -> Result<Vec<Outcome>> 
     }
     // A linked worktree needs its repository, and that repository's refs.
     found.sort_by_key(|(layout, worktree)| (layout.as_ref().is_some_and(|it| it.git_dir != it.common), *worktree));
-    let mut outcomes = Vec::new();
+    let in_use = found.iter().filter_map(|(layout, _)| Some(layout.as_ref()?.git_dir.clone())).collect();
+    // The repositories of removed submodules, by the working trees that they had. A superproject sorts first.
+    let (mut outcomes, mut removed) = (Vec::new(), BTreeMap::new());
     for (layout, worktree) in found {
-        let clear = || remove_tree(what.scratch).cannot("remove", what.scratch);
-        let notes = clear().and_then(|()| match &layout {
-            Some(layout) => what.merge(worktree, layout),
+        let is_removed = removed.contains_key(worktree);
+        let layout = layout.or_else(|| removed.remove(worktree));
+        let mut notes = what.attempt("the repository", || match &layout {
+            Some(layout) => what.merge(worktree, layout, &in_use),
             None => what.without_repository(worktree),
-        });
-        clear()?;
-        let notes = match notes {
-            Err(error) if !error.is_transient() => {
-                vec![(Fate::Stranded, format!("the repository did not come back: {error}"))]
-            }
-            notes => notes?,
-        };
+        })?;
+        if is_removed {
+            notes.extend(what.without_repository(worktree)?);
+        }
+        let submodules = layout.map(|layout| what.stored(what.run).removed_submodules(&layout, &in_use));
+        for (name, layout) in submodules.transpose()?.into_iter().flatten() {
+            notes.extend(what.attempt(&format!("the submodule {name:?}"), || {
+                match what.stored(what.base).submodule_path(worktree, &name, what.scratch)? {
+                    Some(path) if what.was_removed(&path, worktrees)? => drop(removed.insert(path, layout)),
+                    _ => what.check_nothing_is_lost(&layout)?,
+                }
+                Ok(Vec::new())
+            })?);
+        }
         outcomes.extend(notes.into_iter().map(|(fate, text)| Outcome { repository: worktree.clone(), fate, text }));
     }
+    // A linked worktree comes after its submodules, which were then taken for deleted.
+    outcomes.extend(removed.into_keys().map(|repository| Outcome {
+        repository,
+        fate: Fate::Stranded,
+        text: "the repository did not come back: the run removed its working tree".into(),
+    }));
     Ok(outcomes)
 }
 
@@ -80,6 +95,32 @@ impl Side {
 impl<'a> Return<'a> {
     fn stored(&self, snapshot: SnapshotId) -> Stored<'a> {
         Stored { reader: self.reader, snapshot, progress: self.progress }
+    }
+
+    /// Runs a step with an empty scratch directory. Trouble that no other try could get past strands `what`.
+    fn attempt(&self, what: &str, step: impl FnOnce() -> Result<Notes>) -> Result<Notes> {
+        let clear = || remove_tree(self.scratch).cannot("remove", self.scratch);
+        let notes = clear().and_then(|()| step());
+        clear()?;
+        match notes {
+            Err(error) if !error.is_transient() => {
+                Ok(vec![(Fate::Stranded, format!("{what} did not come back: {error}"))])
+            }
+            notes => notes,
+        }
+    }
+
+    fn was_removed(&self, worktree: &Path, changed: &[PathBuf]) -> Result<bool> {
+        Ok(changed.iter().any(|it| it == worktree) && self.stored(self.run).find(&worktree.join(DOT_GIT))?.is_none())
+    }
+
+    /// For a removed submodule that the host has no repository for.
+    fn check_nothing_is_lost(&self, layout: &Layout) -> Result<()> {
+        let repo = self.stored(self.run).extract(layout, &self.scratch.join("run"), self.caches, Vec::new())?;
+        match strays::has_own_commits(&repo)? {
+            true => Err(Error::Unusable("it has commits of its own, and the run removed its working tree".into())),
+            false => Ok(()),
+        }
     }
 
     /// The host's directory for a working tree, unless a link is on the way there.
@@ -108,7 +149,7 @@ impl<'a> Return<'a> {
         }
     }
 
-    fn merge(&self, worktree: &Path, layout: &Layout) -> Result<Notes> {
+    fn merge(&self, worktree: &Path, layout: &Layout, in_use: &BTreeSet<PathBuf>) -> Result<Notes> {
         let (directory, given) = (self.on_host(worktree)?, self.stored(self.base).layout(worktree)?);
         let main =
             layout.common.parent().filter(|_| layout.git_dir != layout.common && layout.common.ends_with(DOT_GIT));
@@ -129,15 +170,15 @@ impl<'a> Return<'a> {
         }
         let run_side = Side::read(&run)?;
 
-        let base = match &given {
-            Some(given) => Some(Side::read(&self.stored(self.base).extract(
-                given,
-                &self.scratch.join("base"),
-                self.caches,
-                cached,
-            )?)?),
-            None => None,
-        };
+        let strays = self.stored(self.run).stray_heads(layout, in_use, (&run, &run_side.state))?;
+
+        let (mut base, mut has_other_settings) = (None, false);
+        if let Some(given) = &given {
+            let repo = self.stored(self.base).extract(given, &self.scratch.join("base"), self.caches, cached)?;
+            base = Some(Side::read(&repo)?);
+            has_other_settings = repo.config.for_sandbox() != run.config.for_sandbox()
+                || self.stored(self.base).hooks(given)? != self.stored(self.run).hooks(layout)?;
+        }
         let host = match (host, &main) {
             (Some(host), _) => host,
             (None, Some(main)) => main.link(&directory).and_then(|linked| linked.claim(&directory).map(|()| linked))?,
@@ -146,19 +187,29 @@ impl<'a> Return<'a> {
         let is_new = base.is_none();
         let base = base.unwrap_or_else(|| first_base(&run_side, main.is_some()));
         self.return_large_files(layout, &host)?;
-        let mut notes = self.merge_sides(worktree, &base, (&run, &run_side), &host)?;
+        let mut notes = self.merge_sides(worktree, &base, (&run, &run_side), &strays, &host)?;
         if is_new && main.is_none() && notes.iter().all(|(fate, _)| *fate == Fate::Returned) {
             notes = vec![(
                 Fate::Returned,
                 "the new repository came back, with its remotes but no other config or hooks".into(),
             )];
         }
+        if has_other_settings {
+            notes.push((Fate::Kept, "the run's changes to git's config or hooks did not come back".into()));
+        }
         Ok(notes)
     }
 
-    fn merge_sides(&self, worktree: &Path, base: &Side, (run, run_side): (&Repo, &Side), host: &Repo) -> Result<Notes> {
+    fn merge_sides(
+        &self,
+        worktree: &Path,
+        base: &Side,
+        (run, run_side): (&Repo, &Side),
+        strays: &[(PathBuf, String)],
+        host: &Repo,
+    ) -> Result<Notes> {
         let (was, is, moved) = (&base.state, &run_side.state, has_moved_checkout(base, run_side));
-        if !moved && (&was.refs, &was.stashes) == (&is.refs, &is.stashes) {
+        if !moved && strays.is_empty() && (&was.refs, &was.stashes) == (&is.refs, &is.stashes) {
             return Ok(Vec::new());
         }
         // Worktrees of one repository share its refs.
@@ -170,16 +221,21 @@ impl<'a> Return<'a> {
         let staged_once = OnceCell::new();
         let staged = || match staged_once.get() {
             Some(known) => Ok(Option::clone(known)),
-            None => commit_index(run, run_side).inspect(|made| drop(staged_once.set(made.clone()))),
+            None => commit_index(run, run_side, "The staged changes of a run")
+                .inspect(|made| drop(staged_once.set(made.clone()))),
+        };
+        let formerly_staged = || match former::loses_staged_work(run, base, run_side)? {
+            true => commit_index(run, base, "What was staged before a run"),
+            false => Ok(None),
         };
 
         let round = |is_last: bool| -> Result<Notes> {
             self.progress.advance(1, 0)?;
             let lock = if moved && !is_last { IndexLock::take(host, stale.as_deref())? } else { None };
-            let obstacle = if is_last {
-                Some(Obstacle::Unwritable)
-            } else {
-                (moved && lock.is_none()).then_some(Obstacle::IndexLocked)
+            let obstacle = match &lock {
+                _ if is_last => Some(Obstacle::Unwritable),
+                Some(lock) => lock.is_passed_by().then_some(Obstacle::OldIndexLock),
+                None => moved.then_some(Obstacle::IndexLocked),
             };
             let (now, elsewhere) = (Side::read(host)?, state::branches_in_use_elsewhere(host)?);
             let shallow = objects::align_shallow((run, is), (host, &now.state))?;
@@ -193,6 +249,8 @@ impl<'a> Return<'a> {
                 rescue: &rescue,
                 is_ancestor: &is_ancestor,
                 staged: &staged,
+                formerly_staged: &formerly_staged,
+                strays,
             };
             let plan = merge.plan()?;
 
@@ -255,11 +313,11 @@ fn whole_index(run: &Repo) -> Result<Option<Vec<u8>>> {
     files::read(&index)
 }
 
-fn commit_index(repo: &Repo, side: &Side) -> Result<Option<String>> {
+fn commit_index(repo: &Repo, side: &Side, message: &str) -> Result<Option<String>> {
     let (tree, tip) = (side.index.write_tree(repo)?, side.state.tip());
     let is_committed = match tip {
         Some(tip) => repo.resolve_one(format!("{tip}^{{tree}}"))?.as_ref() == Some(&tree),
         None => side.index == Index::default(),
     };
-    (!is_committed).then(|| repo.commit(&tree, tip, "The staged changes of a run")).transpose()
+    (!is_committed).then(|| repo.commit(&tree, tip, message)).transpose()
 }

@@ -130,6 +130,7 @@ pub struct Staged<'a> {
     pub mode: &'a [u8],
     pub id: &'a [u8],
     pub path: &'a [u8],
+    pub is_in_conflict: bool,
 }
 
 impl Index {
@@ -140,8 +141,8 @@ impl Index {
     pub fn entries(&self) -> impl Iterator<Item = Staged<'_>> {
         self.0.split_str("\0").filter_map(|entry| {
             let (facts, path) = entry.split_once_str("\t")?;
-            let [_, mode, id, _] = facts.split_str(" ").collect::<Vec<_>>()[..] else { return None };
-            Some(Staged { mode, id, path })
+            let [_, mode, id, stage] = facts.split_str(" ").collect::<Vec<_>>()[..] else { return None };
+            Some(Staged { mode, id, path, is_in_conflict: stage != b"0" })
         })
     }
 
@@ -155,7 +156,7 @@ impl Index {
     pub fn write_tree(&self, repo: &Repo) -> Result<String> {
         let (index, mut input) = (repo.scratch("flat-index"), Vec::new());
         files::remove(&index)?;
-        for Staged { mode, id, path } in self.entries() {
+        for Staged { mode, id, path, .. } in self.entries() {
             input.extend([mode, b" ", id, b"\t", path, b"\0"].concat());
         }
         repo.git(["update-index", "-z", "--index-info"]).env("GIT_INDEX_FILE", &index).input(input).run()?;

@@ -77,7 +77,7 @@ fn another_users_repository_stays_theirs() {
     let theirs = "is '' find .. ! -uid $(stat -c %u ..) -o ! -gid $(stat -c %g ..)";
     scene.run(BUSY, &BUSY_SAID).on_host(theirs);
     let run = scene.start(
-        "git commit -qam all; git worktree add -q wt -b linked; git clone -q . copy
+        "git commit -qm staged; git commit -qam all; git worktree add -q wt -b linked; git clone -q . copy
         git branch -f main; git switch -q main; diverge; fails git rebase side",
     );
     let outcomes = run.bring_back(&run.copy_back());

@@ -3,12 +3,12 @@
 use belay_git::Objects;
 
 use crate::scene::Scene;
-use crate::work::{BUSY, BUSY_SAID, MAIN, STAGED};
+use crate::work::{BUSY, BUSY_SAID, MAIN, SETTINGS, STAGED};
 
 const NEW: &str = "Returned: the new repository came back, with its remotes but no other config or hooks";
 const LINKED: &str =
     "mkdir ../first; (cd ../first; start $FORMAT; git switch -qc first; git worktree add -q ../work main)";
-const SUPERPROJECT: &str = "upstream lib; start; git submodule -q add $UP/lib lib; git commit -qm lib";
+pub const SUPERPROJECT: &str = "upstream lib; start; git submodule -q add $UP/lib lib; git commit -qm lib";
 
 #[test]
 fn other_formats_work_alike() {
@@ -114,7 +114,7 @@ fn git_works_in_a_submodule_and_its_commits_come_back() {
 fn a_submodule_that_the_run_adds_comes_back() {
     let scene = Scene::new("upstream lib; start");
     let script = "git submodule -q add $UP/lib deps/lib; (cd deps/lib; commit e); git commit -qam lib";
-    scene.run(script, &[MAIN, &format!("deps/lib: {NEW}")]).assert_like_twin_in(&[".", "deps/lib"]);
+    scene.run(script, &[MAIN, SETTINGS, &format!("deps/lib: {NEW}")]).assert_like_twin_in(&[".", "deps/lib"]);
     scene.on_host("git submodule -q init; git submodule update; is e git -C deps/lib log -1 --format=%s");
 }
 

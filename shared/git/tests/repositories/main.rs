@@ -6,6 +6,7 @@ mod crashes;
 mod giving;
 mod layouts;
 mod meanwhile;
+mod overlooked;
 mod planted;
 mod rescue;
 mod scene;

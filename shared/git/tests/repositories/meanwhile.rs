@@ -54,7 +54,7 @@ fn a_locked_branch_is_respected() {
 fn an_index_lock_from_before_the_run_stops_neither_the_run_nor_its_return() {
     let scene = Scene::new("start; echo half > .git/index.lock");
     scene
-        .run("commit c", &[MAIN])
+        .run("commit c", &[MAIN, "Kept: an index.lock from before the run is still there"])
         .on_host("is c subject main; is '' git status --porcelain; is half cat .git/index.lock");
 }
 

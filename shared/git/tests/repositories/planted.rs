@@ -1,7 +1,7 @@
 //! Hooks and config that a run plants never come back, and never run.
 
 use crate::scene::Scene;
-use crate::work::{BUSY, BUSY_SAID, MAIN};
+use crate::work::{BUSY, BUSY_SAID, MAIN, SETTINGS};
 
 /// Uses the repository as its owner would.
 const USE: &str =
@@ -21,7 +21,7 @@ fn hooks_and_config_stay_in_the_sandbox() {
         "{BUSY}; git config core.hooksPath $PWD/.git/hooks; git config extensions.worktreeConfig true
         planted_config > .git/config.worktree; plant"
     );
-    scene.run(&script, &BUSY_SAID);
+    scene.run(&script, &[&BUSY_SAID[..], &[SETTINGS]].concat());
     assert_eq!(scene.on_host(listing), before);
     scene.on_host(&format!("test ! -e .git/config.worktree; {USE}"));
 }
@@ -32,7 +32,7 @@ fn belay_obeys_no_file_that_the_hosts_config_includes() {
         Scene::new("start; commit shared '#'; git config include.path ../shared; git config core.hooksPath hooks");
     let script = "echo '* filter=planted' > .gitattributes; git add .; git commit -qm c; echo 1 >> a; git stash -qm one
         plant; cp -r .git/hooks hooks; planted_config > shared";
-    scene.run(script, &[MAIN, "Returned: the stash"]).read_base();
+    scene.run(script, &[MAIN, "Returned: the stash", SETTINGS]).read_base();
     scene.on_host("test ! -e $RAN; git status; test -e $RAN");
 }
 
@@ -41,7 +41,8 @@ fn a_new_repository_comes_back_without_them() {
     let scene = Scene::new("true");
     let script = "mkdir -p deep/new; cd deep/new; start; git remote add good https://example.com/x
         git remote add bad \"ext::touch $RAN\"
-        git config remote.good.uploadpack \"touch $RAN\"; plant; cp -r .git ../new/.git.belay-draft";
+        git config remote.good.uploadpack \"touch $RAN\"; plant
+        mkdir .git.belay-draft; cp -r .git/config .git/hooks .git.belay-draft";
     scene.run(script, &["deep/new: Returned: the new repository came back"]);
     scene.on_host(&format!("cd deep/new; fails grep -e touch -e planted .git/config; test ! -e .git/hooks; {USE}"));
 }
@@ -67,7 +68,7 @@ fn a_git_file_or_link_redirects_nothing() {
         assert_eq!(scene.on_host(look), before);
     }
 
-    scene.run("commit c; plant; mv .git moved; echo 'gitdir: moved' > .git", &[MAIN]);
+    scene.run("commit c; plant; mv .git moved; echo 'gitdir: moved' > .git", &[MAIN, SETTINGS]);
     scene.on_host(&format!("test -d .git; {USE}"));
 }
 

@@ -4,6 +4,7 @@ use crate::scene::Scene;
 
 pub const MAIN: &str = "Returned: branch main came back, at ";
 pub const STAGED: &str = "Returned: staged changes came back";
+pub const SETTINGS: &str = "Kept: the run's changes to git's config or hooks did not come back";
 
 /// One of each kind of work, on a repository that `start` made.
 pub const BUSY: &str = "
