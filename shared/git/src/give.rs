@@ -65,7 +65,7 @@ pub fn give(worktree: &Path, into: &Path, gift: &Gift) -> Result<Option<PathBuf>
 
     let cache = cache::place(gift.caches, &repo);
     let objects = cache::mirror(&repo, &cache, gift.options)?;
-    for directory in ["objects/pack", "objects/info", "refs/heads", "refs/tags"] {
+    for directory in ["hooks", "info", "objects/pack", "objects/info", "refs/heads", "refs/tags"] {
         fs::create_dir_all(into.join(directory)).cannot("create", into)?;
     }
     match gift.objects {

@@ -90,6 +90,6 @@ fn detached_commits_in_a_worktree_outside_the_tree_are_rescued() {
 fn a_change_to_config_or_hooks_is_named() {
     let scene = Scene::new("start");
     scene.run("git remote add origin https://example.com/x", &[SETTINGS]);
-    scene.run("mkdir -p .git/hooks; ln -s ../../a .git/hooks/pre-commit", &[SETTINGS]);
+    scene.run("ln -s ../../a .git/hooks/pre-commit", &[SETTINGS]);
     scene.on_host("is '' git remote; test ! -L .git/hooks/pre-commit");
 }
