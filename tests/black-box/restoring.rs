@@ -30,6 +30,7 @@ async fn a_restored_backup_refuses_every_earlier_writer_and_repeats_nothing_unas
         an_old_copy_back_leaves_later_changes_alone,
         only_a_person_clears_the_gate,
         each_task_that_the_board_releases_continues_once_with_its_files,
+        a_run_whose_sandbox_was_removed_since_owes_files_that_were_found,
         an_effect_is_sent_once_more_on_a_persons_word,
     );
 }
@@ -44,13 +45,10 @@ impl Restored {
         self.desk.platform.until(task, |task| save(task).state() == SaveState::Complete).await
     }
 
-    /// The snapshot that the run of "overtaken" saved after the backup.
-    async fn found(&self) -> String {
-        let request = ListSnapshotsRequest { workspace_id: self.overtaken.id.clone(), ..Default::default() };
+    async fn found_in(&self, workspace: &str) -> Vec<String> {
+        let request = ListSnapshotsRequest { workspace_id: workspace.into(), ..Default::default() };
         let listed = self.desk.owner.workspaces().list_snapshots(request).await.unwrap().into_inner().snapshots;
-        let found: Vec<_> = listed.iter().filter(|snapshot| snapshot.origin() == SnapshotOrigin::Found).collect();
-        assert!(found.iter().any(|snapshot| snapshot.id == self.saved_since), "{listed:#?}");
-        self.saved_since.clone()
+        listed.into_iter().filter(|it| it.origin() == SnapshotOrigin::Found).map(|it| it.id).collect()
     }
 }
 
@@ -110,7 +108,8 @@ async fn nothing_starts_or_is_sent_and_the_board_is_told_why(it: &mut Restored) 
 
 async fn what_was_saved_since_outlives_a_collection(it: &mut Restored) {
     assert_eq!(collect(&it.desk.owner).await.failures, Vec::<String>::new());
-    let saved = it.desk.owner.exported(&it.overtaken.id, &it.found().await).await;
+    assert!(it.found_in(&it.overtaken.id).await.contains(&it.saved_since));
+    let saved = it.desk.owner.exported(&it.overtaken.id, &it.saved_since).await;
     assert_eq!(saved, tree(&[("work", "finished")]));
 }
 
@@ -150,7 +149,7 @@ async fn only_a_person_clears_the_gate(it: &mut Restored) {
 }
 
 async fn each_task_that_the_board_releases_continues_once_with_its_files(it: &mut Restored) {
-    it.command(&["workspace", "restore", &it.found().await, "--workspace", "overtaken"]).await;
+    it.command(&["workspace", "restore", &it.saved_since, "--workspace", "overtaken"]).await;
     // The backup knows no sandbox of the run that may have followed this offer.
     let stand_in = only_action(&it.desk.task("offered").await).run_id.clone();
     it.command(&["workspace", "confirm-stop", "offered", "--owner", &stand_in, "--stopped", "--evidence", EVIDENCE])
@@ -175,6 +174,20 @@ async fn each_task_that_the_board_releases_continues_once_with_its_files(it: &mu
         it.desk.platform.until(name, |task| status(task) == TaskStatus::Done).await;
         assert_eq!(it.desk.continuations(name).await, before + 1, "{name}");
     }
+}
+
+async fn a_run_whose_sandbox_was_removed_since_owes_files_that_were_found(it: &mut Restored) {
+    let task = it.desk.platform.until("removed", |task| save(task).state() == SaveState::Owed).await;
+    let workspace = task.facts.unwrap().workspace_id;
+    let [found] = &it.found_in(&workspace).await[..] else { panic!("not one snapshot was found") };
+    assert_eq!(it.desk.owner.exported(&workspace, found).await, tree(&[("work", "removed")]));
+
+    it.command(&["workspace", "record-repair", "removed", "--evidence", EVIDENCE]).await;
+    assert_eq!(it.settled("removed").await.continuation, None);
+    it.command(&["effect", "reconcile", "removed", "--did", "completed", "--status", "done", "--evidence", EVIDENCE])
+        .await;
+    let task = it.desk.task("removed").await;
+    assert_eq!((status(&task), task.continuation), (TaskStatus::Done, None));
 }
 
 async fn an_effect_is_sent_once_more_on_a_persons_word(it: &mut Restored) {

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | live | running | wrote more, and still runs |
 //! | overtaken | running, with a checkpoint | was saved and collected, and a later run has its workspace |
+//! | removed | running in a local sandbox | was saved, and its sandbox removed |
 //! | unfilled | its sandbox is registered | was filled and worked in |
 //! | offered | a continuation is offered | ran it |
 //! | copying | exported, and not copied back | was copied back, and a later run changed the directory |
@@ -115,7 +116,9 @@ async fn done(platform: &Platform, task: &str) -> Task {
 
 /// Runs pg_dump or pg_restore on the one backup.
 async fn postgres(deployment: &Deployment, program: &str, flags: &[&str]) {
-    let mut command = Command::new(Installation::find().unwrap().bin().join(program));
+    // The server may have been found through a link, with none to these beside it.
+    let server = Installation::find().unwrap().bin().join("postgres").canonicalize().unwrap();
+    let mut command = Command::new(server.with_file_name(program));
     command.arg("--dbname").arg(deployment.postgres().url(SUPERUSER)).args(flags).arg(deployment.path("belay.dump"));
     Process::spawn(&mut command).output().await.exited(0);
 }
@@ -141,16 +144,16 @@ async fn restore(deployment: &mut Deployment) {
         json!([report["companies"], report["authority"]["keys"], report["workspace"], report["recovery"]])
     };
     let report = |keys, holds, [runs, continuations, effects]: [u32; 3]| {
-        let workspace = json!({"workspaces": 5, "holds": holds, "copiers": 0});
+        let workspace = json!({"workspaces": 6, "holds": holds, "copiers": 0});
         json!([["acme"], keys, workspace, {"runs": runs, "continuations": continuations, "effects": effects}])
     };
     // Had the dry run changed anything, the real one would find less.
     for flags in [&["--json", "--dry-run"][..], &["--json"]] {
-        assert_eq!(found(fence(deployment, flags).await), report(1, 3, [3, 1, 1]), "{flags:?}");
+        assert_eq!(found(fence(deployment, flags).await), report(1, 4, [4, 1, 1]), "{flags:?}");
     }
     assert_eq!(found(fence(deployment, &["--json"]).await), report(0, 0, [0, 0, 0]));
     let said = fence(deployment, &[]).await.exited(0).stdout;
-    assert!(said.contains("5 workspaces") && said.contains("1. Run `belay bootstrap`"), "{said}");
+    assert!(said.contains("6 workspaces") && said.contains("1. Run `belay bootstrap`"), "{said}");
 
     let mut early = deployment.belay("belay_authority");
     let early = Process::spawn(early.args(["serve", "authority"]).env("BELAY_LISTEN", "127.0.0.1:0"));
@@ -179,6 +182,9 @@ impl Restored {
         checkpoint(&hold, &overtaken.started).await.unwrap();
         working("offered").await.finish(failure(Ending::Transient)).await;
         let offer = sequel(&platform.until("offered", is_offered).await).id.clone();
+        platform.put("removed", facts(&platform.stored("removed").await)).await;
+        let removed_run = platform.start("removed").await;
+        let removed = Sandbox::ready(platform, &removed_run).await;
         platform.put("unfilled", facts(&platform.stored("unfilled").await)).await;
         let (unfilled_run, mut unfilled) = (platform.start("unfilled").await, Sandbox::spawn().await);
         unfilled.register(platform, &unfilled_run).await.unwrap();
@@ -205,6 +211,9 @@ impl Restored {
             .await;
         assert!(collect(&desk.owner).await.deleted_packs > 0, "the checkpoint that the backup knows is still there");
         provider.start(platform, "offered").await.finish(result(NextStep::Done)).await;
+        removed.write("work", "removed");
+        platform.finish(&removed_run, result(NextStep::Done)).await;
+        eventually("its clean-up", async || !fs::exists(&removed.root).unwrap()).await;
         fill(platform, &unfilled_run).await.unwrap();
         unfilled.write("work", "unfilled");
         drop(copier_lock);
