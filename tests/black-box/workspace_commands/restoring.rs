@@ -82,7 +82,7 @@ async fn a_restore_waits_its_turn_and_an_interrupted_one_leaves_the_line(machine
     machine.begin("waiting", "echo 0 > file").await;
     machine.work(&[], "! belay workspace restore --undo").await.exited(0).said("would wait for itself");
     machine.work(&[], "echo 1 > file").await.exited(0);
-    let mut holder = machine.paused(&["--task", "holder"], "echo 2 > file").await;
+    let mut holder = machine.paused(&["--task", "holder"], "echo 2 > other").await;
     let restore = || Process::spawn(&mut machine.belay(&["workspace", "restore", "--undo"]));
     let interrupted = restore();
     interrupted.says("held by task holder").await;
@@ -96,7 +96,7 @@ async fn a_restore_waits_its_turn_and_an_interrupted_one_leaves_the_line(machine
     holder.release().await;
     holder.output().await.exited(0);
     patient.output().await.exited(0);
-    assert_eq!(machine.read("file"), "0\n");
+    assert_eq!([machine.read("file"), machine.read("other")], ["0\n", "2\n"]);
 }
 
 async fn a_restore_that_cannot_read_the_directory_leaves_no_open_task(machine: &mut Machine) {
