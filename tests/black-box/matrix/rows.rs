@@ -244,7 +244,7 @@ fn workspaces() -> Vec<Row> {
     let run: Request = |it| json!({"run_id": it.run});
     vec![
         row("CreateWorkspace", |it| json!({"stored_name": it.fresh})),
-        row("CreateWorkspace", |it| json!({"stored_name": it.task})).note("its name"),
+        row("CreateWorkspace", |it| json!({"stored_name": it.task})).note("its name").apart(),
         row("GetWorkspace", |it| json!({"workspace_id": it.workspace, "company_id": it.company})),
         row(
             "SetWorkspacePrivacy",
@@ -255,6 +255,7 @@ fn workspaces() -> Vec<Row> {
             json!({"run_id": it.run, "incarnation": {"external": sandbox}})
         }),
         row("FillSandbox", run),
+        row("PullSandbox", run),
         row("CheckpointSandbox", run),
         row("UploadCheckpoint", |it| json!({"run_id": it.run, "tar": {"work": "text"}})),
         row("ExportSnapshot", |it| json!({"workspace_id": it.workspace, "snapshot_id": it.snapshot})),
