@@ -48,6 +48,7 @@ fn running(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
             runs::an_interrupted_pull_is_not_marked_filled,
             runs::a_volume_that_cannot_be_written_ends_the_run,
             runs::a_checkpoint_outlives_its_volume,
+            runs::a_command_has_its_context_and_can_record_effects_and_report,
         );
     })
 }

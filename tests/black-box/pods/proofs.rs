@@ -162,7 +162,7 @@ pub async fn an_attestation_lets_the_pod_go(stage: &mut Stage) {
             target: Stage::target(&task),
             owner: format!("pod/{}/{}", sandbox.name(), text(&sandbox.pod["metadata"]["uid"])),
             stopped: true,
-            evidence: "I pulled its plug".into(),
+            evidence: "I pulled the plug of its node myself".into(),
         };
         stage.owner.repairs().confirm_owner_stop(request).await
     };

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::api::{CLAIMS, PODS};
 use super::kubelet::name;
 use super::stage::{Objects, SAVE, STOP_PROOF, Stage, account};
-use crate::support::platform::{failure, save};
+use crate::support::platform::{failure, refused, save};
 use crate::support::process::Process;
 
 fn owner(version: &str, kind: &str) -> Value {
@@ -84,7 +84,10 @@ pub async fn a_pod_that_cannot_be_a_sandbox_is_refused_and_left_alone(stage: &mu
     let late = stage.create(stage.first_run("late").await, |it| it.run("touch work")).await;
     stage.platform.finish(&late.started, failure(Ending::Transient)).await;
     assert_eq!(save(&stage.reaches(&late, SaveState::Complete).await).proof(), Proof::NeverRegistered);
-    stage.kubelet.run(&late.pod).await.exited(1).said("do not start its agent");
+    assert_eq!(refused(stage.register(&late.started, &late.pod).await), Reason::HoldClosed);
+    // It hears so from its registration or from its first heartbeat, whichever is answered first.
+    let output = stage.kubelet.run(&late.pod).await;
+    assert!(matches!(output.code, Some(1 | 130)), "{output:?}");
     assert!(!stage.kubelet.volume(&late.claim()).join("files").exists());
     assert!(stage.api.finalizers(PODS, late.name()).await.is_empty());
 }

@@ -13,9 +13,9 @@ use futures::{StreamExt, stream};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::api::{CLAIMS, PODS};
+use super::api::{CLAIMS, PODS, text};
 use super::stage::{Objects, Sandbox, Stage};
-use crate::support::platform::{failure, is_offered, refused, save, status, tree};
+use crate::support::platform::{facts, failure, is_offered, refused, save, status, tree};
 use crate::support::sandbox::{as_hold, fill};
 use crate::support::{eventually, in_time};
 
@@ -110,12 +110,22 @@ pub async fn an_interrupted_pull_is_not_marked_filled(stage: &mut Stage) {
     let files = stage.kubelet.volume(&repeated.claim()).join("files");
     fs::create_dir(&files).unwrap();
     fs::write(files.join("half"), "of an earlier fill").unwrap();
-    let mut pod = repeated.pod.clone();
-    pod["spec"]["containers"][0]["command"] = json!(["/opt/belay/belay", "sandbox", "fill"]);
-    stage.kubelet.start(&pod).await.output().await.exited(0);
+    // These are the steps of a platform that has a launcher of its own.
+    let step = async |step: &str| {
+        let mut pod = repeated.pod.clone();
+        pod["spec"]["containers"][0]["command"] = json!(["/opt/belay/belay", "sandbox", step, "--json"]);
+        stage.kubelet.start(&pod).await.output().await
+    };
+    step("register").await.exited(0);
+    step("checkpoint").await.exited(1).said("before a checkpoint");
+    let filled = step("fill").await.exited(0).json();
     // Once it is filled, another fill must not undo the agent's work.
     fs::write(files.join("work"), "kept").unwrap();
-    stage.kubelet.run(&pod).await.exited(0);
+    assert_eq!(step("fill").await.exited(0).json(), filled);
+    let taken = step("checkpoint").await.exited(0).json();
+    let workspace = &repeated.started.run.as_ref().unwrap().workspace_id;
+    assert_eq!(stage.owner.exported(workspace, text(&taken["snapshot_id"])).await, tree(&[("work", "kept")]));
+    stage.kubelet.end_with(&repeated.pod, 0, "").await;
     stage.run_saver(&repeated).await.exited(0);
     stage.reaches(&repeated, SaveState::Complete).await;
     assert_eq!(stage.head(&repeated).await, tree(&[("work", "kept")]));
@@ -159,4 +169,24 @@ pub async fn a_checkpoint_outlives_its_volume(stage: &mut Stage) {
     assert_eq!(attachment.kind(), AttachmentKind::Checkpoint);
     assert_eq!(stage.platform.attached("checkpointed", &attachment.id).await, tree(&[("work", "early")]));
     assert_eq!(stage.head(&sandbox).await, tree(&[]), "a checkpoint never becomes the head");
+}
+
+pub async fn a_command_has_its_context_and_can_record_effects_and_report(stage: &mut Stage) {
+    let facts = TaskFacts { agent_id: "limited".into(), ..facts(&stage.platform.stored("limited").await) };
+    stage.platform.put("limited", facts).await;
+    fs::write(stage.kubelet.volume("ca").join("given.json"), r#"{"hint": "from the platform"}"#).unwrap();
+    let change = |it: &mut Objects| {
+        it.run(
+            "grep -q 'from the platform' $BELAY_CONTEXT || exit 9
+             for _ in 1 2; do belay effect run --key mail -- sh -c 'printf sent >> work' || exit 8; done
+             belay report rate-limit --after 1h",
+        );
+        let command = it.agent()["command"].as_array_mut().unwrap();
+        command.splice(3..3, [json!("--context"), json!("/etc/belay/given.json")]);
+    };
+    let sandbox = stage.create(stage.platform.start("limited").await, change).await;
+    stage.kubelet.run(&sandbox.pod).await.exited(0);
+    stage.run_saver(&sandbox).await.exited(0);
+    assert_eq!(stage.reaches(&sandbox, SaveState::Complete).await.latest_run.unwrap().ending(), Ending::RateLimit);
+    assert_eq!(stage.head(&sandbox).await, tree(&[("work", "sent")]));
 }
