@@ -304,7 +304,8 @@ async fn collection_frees_room_on_a_full_disk(shelf: &mut Shelf) {
     shelf.deployment.service("workspace").process.kill().await;
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-current-user", "--keep-caps"].iter().filter(|_| !geteuid().is_root()));
-    unshare.args(["--mount", "sh", "-c", r#"mount -t tmpfs -o size=1m small "$0" && exec "$@""#]).arg(objects);
+    let script = r#"cd "$0" && mount -t tmpfs -o size=1m small "$0" && cp -a marks "$0" && cd / && exec "$@""#;
+    unshare.args(["--mount", "sh", "-c", script]).arg(objects);
     shelf.deployment.service("workspace").process =
         serve(shelf, &mut unshare, address.split("//").last().unwrap()).await;
     eventually("the service", async || {

@@ -94,9 +94,10 @@ impl Error {
             || ANSWERS.iter().any(|answer| cause.to_string().contains(answer))
     }
 
-    /// Whether an object was not in the store.
+    /// Whether an object was not in the store. A missing bucket says nothing about its objects.
     pub(crate) fn is_gone(&self) -> bool {
-        matches!(self, Self::Store { cause, .. } if matches!(**cause, object_store::Error::NotFound { .. }))
+        matches!(self, Self::Store { cause, .. }
+            if matches!(**cause, object_store::Error::NotFound { .. }) && !cause.to_string().contains("NoSuchBucket"))
     }
 
     pub(crate) fn io(action: &'static str, path: impl AsRef<Path>, cause: impl Into<io::Error>) -> Self {

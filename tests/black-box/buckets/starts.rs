@@ -50,7 +50,7 @@ pub async fn a_start_names_what_is_wrong_with_the_store(site: &mut Site) {
     };
     let (bare_endpoint, key_line) = (site.bucket.endpoint.replace("http://", ""), format!("{ACCESS_KEY}\n"));
     let cases = [
-        ("BELAY_WORKSPACE__S3__BUCKET", "other", ["the bucket \"other\"", "check its name"]),
+        ("BELAY_WORKSPACE__S3__BUCKET", "other", ["the bucket \"other\"", "NoSuchBucket"]),
         ("BELAY_WORKSPACE__S3__PREFIX", "team", ["the prefix \"team\"", NOT_THE_ONE]),
         ("AWS_SECRET_ACCESS_KEY", "wrong", ["the credentials", "SignatureDoesNotMatch"]),
         ("AWS_ACCESS_KEY_ID", "WRONG", ["the credentials", "InvalidAccessKeyId"]),
@@ -71,6 +71,6 @@ pub async fn a_start_names_what_is_wrong_with_the_store(site: &mut Site) {
     assert_eq!(site.bucket.names("team/").await, ["belay"], "nothing is written to a wrong store");
     Process::spawn(&mut site.replica()).prints("is listening on").await;
     assert_eq!(site.bucket.names(&format!("{PREFIX}/marks/")).await.len(), 1);
-    site.gateway.plan(Verb::Delete, &[Mishap::Status(403)]);
+    site.gateway.plan(Verb::Delete, &[Mishap::Status(403); 2]);
     refuses(&mut site.replica(), &["the credentials", "cannot delete"]).await;
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -136,9 +136,9 @@ impl Gateway {
 
     async fn pass_on(&self, request: &[u8]) -> io::Result<Vec<u8>> {
         self.admit(request).await?;
-        let (mut bucket, mut reply) = (TcpStream::connect(self.bucket.trim_start_matches("http://")).await?, vec![]);
+        let mut bucket = TcpStream::connect(self.bucket.trim_start_matches("http://")).await?;
         bucket.write_all(request).await?;
-        bucket.read_to_end(&mut reply).await?;
+        let reply = read_reply(bucket).await?;
         self.admit(&reply).await.map(|()| reply)
     }
 
@@ -152,14 +152,22 @@ impl Gateway {
     }
 }
 
-/// The request as it was signed, with one more header that has the bucket close the connection after its reply.
-async fn read_request(client: &mut TcpStream) -> io::Result<(Verb, Vec<u8>)> {
-    let (mut client, mut head) = (BufReader::new(client), String::new());
+/// A message's head, and the length that it gives its body.
+async fn read_head(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<(String, Option<u64>)> {
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
-        if client.read_line(&mut head).await? == 0 {
+        if from.read_line(&mut head).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
+    let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    Ok((head, length))
+}
+
+/// The request as it was signed, with one more header that has the bucket close the connection after its reply.
+async fn read_request(client: &mut TcpStream) -> io::Result<(Verb, Vec<u8>)> {
+    let mut client = BufReader::new(client);
+    let (head, length) = read_head(&mut client).await?;
     let verb = match head.split(' ').next().unwrap() {
         "GET" if head.contains("list-type=") => Verb::List,
         "GET" => Verb::Get,
@@ -167,10 +175,18 @@ async fn read_request(client: &mut TcpStream) -> io::Result<(Verb, Vec<u8>)> {
         "DELETE" => Verb::Delete,
         other => panic!("doc/store.md does not say that a store needs {other}"),
     };
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut request = head.replacen("\r\n", "\r\nconnection: close\r\n", 1).into_bytes();
     let body = request.len();
-    request.resize(body + length.unwrap_or(0), 0);
+    request.resize(body + length.unwrap_or(0) as usize, 0);
     client.read_exact(&mut request[body..]).await?;
     Ok((verb, request))
+}
+
+/// A stated length ends it, since SeaweedFS may leave the connection open after a refusal.
+async fn read_reply(bucket: TcpStream) -> io::Result<Vec<u8>> {
+    let mut bucket = BufReader::new(bucket);
+    let (head, length) = read_head(&mut bucket).await?;
+    let mut reply = head.into_bytes();
+    bucket.take(length.unwrap_or(u64::MAX)).read_to_end(&mut reply).await?;
+    Ok(reply)
 }

@@ -204,7 +204,8 @@ impl Shelf {
             service.process.pid().as_raw_nonzero(),
             self.deployment.path("data/objects").display()
         );
-        fs::read_dir(objects).unwrap().next().unwrap().unwrap().path().join(workspace).join("packs")
+        let company = fs::read_dir(objects).unwrap().map(Result::unwrap).find(|entry| entry.file_name() != "marks");
+        company.unwrap().path().join(workspace).join("packs")
     }
 
     /// A workspace's packs, each with its size first, so that the last is the largest.

@@ -26,6 +26,6 @@ impl Files {
 
     /// The company's whole prefix, with any repository that the database does not know.
     pub fn erase_company(&self, company: CompanyId) -> Result<(), Refusal> {
-        erase(&self.data_dir.join("objects").join(company.to_string()))
+        self.objects.erase(&company.to_string(), &self.runtime).map_err(storage)
     }
 }

@@ -79,7 +79,7 @@ impl Work {
         if !objects.has_mark(mark).await.map_err(fault)? {
             return Err(Fault::Wrong(format!(
                 "{store} is not the one that has this database's snapshots, since it lacks marks/{mark}: \
-                 every replica needs the same store, and one that is moved must be moved whole"
+                 check its name; every replica needs the same store, and one that is moved must be moved whole"
             )));
         }
         objects.check_rights().await.map_err(fault)?;

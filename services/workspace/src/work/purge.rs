@@ -51,6 +51,7 @@ impl Work {
         }
         let runs = until_no_race(|| self.store.erase_rows(purge)).await?;
         self.files.blocking(move |files| runs.into_iter().try_for_each(|run| files.erase_run(run))).await?;
+        self.check_store().await?;
         match purge.scope {
             Scope::Task => self.collect(&actor, key, Thoroughness::Erase).await.map(drop)?,
             Scope::Workspace => {

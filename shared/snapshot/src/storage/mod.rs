@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
@@ -77,12 +77,14 @@ impl Store {
     }
 
     async fn delete(&self, keys: Vec<Key>) -> Result<(), Error> {
-        let deletes = stream::iter(keys).map(|key| async move {
+        let once = |key: Key| async move {
             match self.objects.delete(&key).await.map_err(|cause| Error::store("delete", &key, cause)) {
                 Err(error) if error.is_gone() => Ok(()),
                 deleted => deleted,
             }
-        });
+        };
+        // The S3 client does not repeat a delete whose connection was reset.
+        let deletes = stream::iter(keys).map(|key| once(key.clone()).or_else(move |_| once(key)));
         deletes.buffer_unordered(CONCURRENT_DELETES).try_collect().await
     }
 

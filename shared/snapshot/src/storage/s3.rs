@@ -45,7 +45,7 @@ impl Store {
             .with_bucket_name(&settings.bucket)
             .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..RetryConfig::default() })
             .with_config(Key::Client(ClientConfigKey::Timeout), TIMEOUT)
-            // Not every store has the bulk call, and it is not made again when its connection is reset.
+            // Not every store has the bulk call.
             .with_disable_bulk_delete(true);
         if let Some(region) = &settings.region {
             builder = builder.with_region(region);
