@@ -170,5 +170,7 @@ networkPolicy:
 monitoring:
   podMonitor: false
   prometheusRule: false
+  # Where your people read the runbook. Each alert links to a heading of it.
+  runbookUrl: doc/runbook.md
   # What your Prometheus selects them by.
   labels: {}

@@ -18,5 +18,5 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- $metadata | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | required "files/alerts.yaml is missing from the chart" | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | required "files/alerts.yaml is missing from the chart" | replace "doc/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
 {{- end }}
