@@ -21,7 +21,7 @@ const CALLS: &[(Operation, &[&str])] = &[
     (Operation::ReadWorkspace, &["GetWorkspace", "GetHold", "InspectBranch"]),
     (Operation::CreateWorkspace, &["ImportWorkspace"]),
     (Operation::ExportSnapshot, &["ListSnapshots"]),
-    (Operation::PrepareSandbox, &["RegisterSandbox", "FillSandbox"]),
+    (Operation::PrepareSandbox, &["RegisterSandbox", "FillSandbox", "PullSandbox"]),
     (Operation::CheckpointSandbox, &["UploadCheckpoint"]),
     (Operation::ManageHold, &["TakeHold", "SaveHold", "ProbeHold", "AttestStop", "SetBaseRef", "AlignBranch"]),
     (Operation::FetchAttachments, &["StoreAttachment", "VerifyAttachments", "FetchAttachmentFiles"]),
