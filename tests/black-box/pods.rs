@@ -58,6 +58,7 @@ fn saving(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
         scenarios!(
             stage;
             savers::a_saver_can_only_read_and_has_only_its_token,
+            savers::the_saver_of_a_root_agent_can_read_other_users_files,
             savers::a_token_works_once_for_one_attempt_at_one_replica,
             savers::a_volume_that_is_not_the_sandbox_is_never_saved_and_goes_with_a_purge,
             savers::a_saver_that_fails_or_never_starts_says_why,

@@ -23,6 +23,8 @@ pub async fn a_failed_run_is_saved_to_the_bucket_and_continues_in_another_pod(st
     let script = "echo draft > work; mkdir bin; printf 'cat work' > bin/show; chmod 750 bin/show; ln -s work link
                   head -c 3000000 /dev/urandom > large; test -z \"$BELAY_HOLD_TOKEN\" && exit 3";
     let first = stage.create(stage.first_run("continued").await, |it| it.run(script)).await;
+    // As a kubelet leaves it for an fsGroup.
+    fs::set_permissions(stage.kubelet.volume(&first.claim()), fs::Permissions::from_mode(0o2775)).unwrap();
     stage.kubelet.run(&first.pod).await.exited(3).said("the command exited with 3");
     stage.run_saver(&first).await.exited(0);
     let task = stage.platform.until("continued", is_offered).await;
@@ -48,6 +50,7 @@ pub async fn a_failed_run_is_saved_to_the_bucket_and_continues_in_another_pod(st
     let new = stage.kubelet.volume(&second.claim());
     assert!(fs::read(new.join("large")).unwrap() == large);
     assert_eq!(new.join("files/bin/show").metadata().unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(new.join("files/bin").metadata().unwrap().permissions().mode() & 0o2000, 0, "it is not setgid");
     assert_ne!(status(&stage.platform.get("continued").await), TaskStatus::Done, "its files are not saved yet");
     stage.run_saver(&second).await.exited(0);
     stage.platform.until("continued", |task| status(task) == TaskStatus::Done).await;

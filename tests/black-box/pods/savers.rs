@@ -72,6 +72,19 @@ pub async fn a_saver_can_only_read_and_has_only_its_token(stage: &mut Stage) {
     is_saved(stage, &sandbox).await;
 }
 
+pub async fn the_saver_of_a_root_agent_can_read_other_users_files(stage: &mut Stage) {
+    let sandbox = stage.create(stage.first_run("as-root").await, |it| {
+        it.pod["spec"]["securityContext"] = json!({"runAsUser": 0});
+        it.run("printf as-root > work");
+    });
+    let sandbox = sandbox.await;
+    stage.kubelet.run(&sandbox.pod).await.exited(0);
+    let saver = stage.saver(&sandbox).await;
+    assert_eq!(saver["spec"]["containers"][0]["securityContext"], json!({"capabilities": {"add": ["DAC_OVERRIDE"]}}));
+    stage.kubelet.run(&saver).await.exited(0);
+    is_saved(stage, &sandbox).await;
+}
+
 pub async fn a_token_works_once_for_one_attempt_at_one_replica(stage: &mut Stage) {
     let (sandbox, own) = (stage.worked("tokens", async |_| {}).await, stage.deployment.connect("workspace"));
     let first = stage.saver(&sandbox).await;

@@ -8,6 +8,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use belay_provider::files::{Scratch, Staged};
@@ -31,7 +32,10 @@ impl Volume {
     }
 
     pub fn staging(&self) -> io::Result<Scratch> {
-        Scratch::open(self.scratch()?.join("staging"))
+        let staging = self.scratch()?.join("staging");
+        let scratch = Scratch::open(staging.clone())?;
+        // An fsGroup makes the volume setgid, which every directory that the agent makes would inherit and be saved with.
+        fs::set_permissions(staging, fs::Permissions::from_mode(0o755)).map(|()| scratch)
     }
 
     /// Makes these the sandbox's files, durably. It is only for a sandbox that Belay has not marked filled.
