@@ -94,7 +94,7 @@ impl Site {
         (
             shelf.owner.get(&self.task).await,
             shelf.platform.get_workspace(&self.workspace).await.unwrap(),
-            shelf.deployment.count("SELECT count(*) FROM belay_recovery.events").await,
+            shelf.deployment.callers_events().await,
             sh(&self.repository, "git for-each-ref") + &git.unwrap_or_default(),
         )
     }

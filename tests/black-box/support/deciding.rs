@@ -230,8 +230,7 @@ impl Desk {
 
     /// Makes a call that must change neither the task nor the company's audit trail.
     pub async fn unchanged<T>(&self, task: &str, call: impl Future<Output = T>) -> T {
-        let look =
-            async || (self.task(task).await, self.deployment.count("SELECT count(*) FROM belay_recovery.events").await);
+        let look = async || (self.task(task).await, self.deployment.callers_events().await);
         // What the worker still owes to earlier calls would count against this one.
         self.settle().await;
         let before = look().await;

@@ -219,6 +219,11 @@ impl Deployment {
         count.bind(task).bind(kind).fetch_one(&self.database).await.unwrap()
     }
 
+    /// How many events calls have written. The worker's own are left out, as any deadline may pass during a test.
+    pub async fn callers_events(&self) -> i64 {
+        self.count("SELECT count(*) FROM belay_recovery.events WHERE actor <> 'system'").await
+    }
+
     pub async fn quiet(&self) {
         let due =
             "SELECT count(*) FROM belay_recovery.agenda WHERE lane IN (1, 3) AND due_at <= belay_recovery.clock()";
