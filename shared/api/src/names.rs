@@ -1,6 +1,7 @@
-//! Enum values as the policy, the audit trail and the command line spell them: in lower case, without their prefix.
+//! Names as the policy, the audit trail and the command line spell them. An enum value's is in lower case, without its
+//! prefix.
 
-use crate::authority::{Decision, Operation, PrincipalKind, Role, Trust};
+use crate::authority::{Decision, Operation, Principal, PrincipalKind, Role, Trust};
 
 macro_rules! named {
     ($($name:ident: $prefix:literal),+) => {$(
@@ -18,3 +19,10 @@ macro_rules! named {
 }
 
 named!(Decision: "DECISION_", Operation: "OPERATION_", PrincipalKind: "PRINCIPAL_KIND_", Role: "ROLE_", Trust: "TRUST_");
+
+impl Principal {
+    /// The name that a company's records give it. A member may have the same one as a visiting instance admin.
+    pub fn shown_name(&self) -> String {
+        if self.visiting { format!("{} (instance admin)", self.name) } else { self.name.clone() }
+    }
+}
