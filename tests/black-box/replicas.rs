@@ -5,13 +5,15 @@ mod load;
 mod pooler;
 mod rolling;
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use belay_api::Reason;
 use belay_api::authority::WhoAmIRequest;
 use belay_api::recovery::{NextStep, RunState};
+use futures::FutureExt;
 use futures::future::join_all;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
@@ -22,6 +24,7 @@ use self::balancer::Balancer;
 use self::pooler::Pooler;
 use crate::support::deciding::{plain, scenarios};
 use crate::support::deployment::Deployment;
+use crate::support::machine::belay;
 use crate::support::platform::{Platform, refused, result};
 use crate::support::probes::Replica;
 use crate::support::process::Process;
@@ -65,8 +68,10 @@ async fn one_replica_at_a_time() {
     scenarios!(Rig { pooler: Pooler::start(&deployment, 200).await, deployment };
         a_start_names_what_is_wrong_with_the_database,
         a_schema_that_is_too_new_is_refused,
+        a_migration_refuses_a_pooler,
         without_its_pooler_a_replica_is_not_ready_and_loses_no_run,
         without_its_listener_a_replica_is_not_ready,
+        a_listener_whose_connection_falls_silent_is_replaced,
         a_replica_whose_pool_is_busy_is_ready,
         a_draining_replica_is_not_ready_and_still_serves,
         a_client_spreads_its_calls_and_keeps_its_stream,
@@ -82,6 +87,11 @@ async fn a_start_names_what_is_wrong_with_the_database(rig: &mut Rig) {
         ("BELAY_DATABASE__LISTEN_URL", rig.pooler.url("recovery"), "do not arrive through database.listen_url"),
         ("BELAY_DATABASE__LISTEN_URL", String::new(), "do not arrive through database.url"),
         ("BELAY_DATABASE__LISTEN_URL", rig.pooler.direct.url("nobody"), "check database.listen_url"),
+        (
+            "BELAY_DATABASE__URL",
+            rig.pooler.direct.url("belay_absent"),
+            "exist (`belay migrate` creates the role); check",
+        ),
         ("BELAY_DATABASE__LISTEN_URL", "db:5432".into(), "database.listen_url must start with"),
         ("BELAY_DATABASE__PASSWORD_FILE", path("absent"), "cannot read database.password_file"),
         ("BELAY_DATABASE__PASSWORD_FILE", path("acme/owner.token"), "password authentication failed"),
@@ -97,6 +107,20 @@ async fn a_schema_that_is_too_new_is_refused(rig: &mut Rig) {
     let start = Process::spawn(&mut rig.recovery()).output().await;
     rig.sql("UPDATE belay_recovery._sqlx_migrations SET version = version - 1000").await;
     start.exited(1).said_only(&["belay_recovery is newer than this binary"]);
+}
+
+async fn a_migration_refuses_a_pooler(rig: &mut Rig) {
+    let migrate = async |listen_url: &str| {
+        let (service, mut command) = (rig.recovery(), belay());
+        command.envs(service.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Process::spawn(command.args(["migrate", "recovery"]).env("BELAY_DATABASE__LISTEN_URL", listen_url))
+            .output()
+            .await
+    };
+    migrate("").await.exited(1).said_only(&["database.url leads to a transaction pooler"]);
+    migrate(&rig.pooler.url("recovery")).await.exited(1).said_only(&["database.listen_url leads to a transaction"]);
+    migrate(&rig.pooler.direct.url("belay_recovery")).await.exited(0);
+    assert_eq!(rig.deployment.count("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'").await, 0);
 }
 
 /// Its listener and authority both stay up, so only the ping knows of this outage.
@@ -131,6 +155,28 @@ async fn without_its_listener_a_replica_is_not_ready(rig: &mut Rig) {
     replica.probes.says(503, "notifications do not arrive").await;
     rig.pooler.direct.hear();
     rig.sql("NOTIFY belay_recovery").await;
+    replica.probes.says(200, "ready").await;
+}
+
+/// A frozen server process keeps its connection open and answers nothing, like a firewall that has forgotten it.
+async fn a_listener_whose_connection_falls_silent_is_replaced(rig: &mut Rig) {
+    let listeners = async || -> Vec<i32> {
+        let select = "SELECT pid FROM pg_stat_activity WHERE usename = 'belay_recovery' AND query LIKE 'LISTEN%'";
+        sqlx::query_scalar(select).fetch_all(&rig.deployment.database).await.unwrap()
+    };
+    let earlier = listeners().await;
+    let replica = Replica::start(&mut rig.recovery()).await;
+    let own = listeners().await.into_iter().find(|pid| !earlier.contains(pid)).unwrap();
+    let signal = |signal| kill_process(Pid::from_raw(own).unwrap(), signal).unwrap();
+
+    signal(Signal::STOP);
+    let is_new = |pid: &i32| *pid != own && !earlier.contains(pid);
+    let replaced = eventually("a new listener", async || listeners().await.iter().any(is_new));
+    // PostgreSQL cannot shut down until the process is thawed.
+    let replaced = AssertUnwindSafe(replaced).catch_unwind().await;
+    signal(Signal::CONT);
+    replaced.unwrap();
+    replica.process.says("not listening for wake-ups: its connection does not answer").await;
     replica.probes.says(200, "ready").await;
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use sqlx::migrate::Migrator;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgExecutor, PgPool};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgExecutor, PgPool, Row};
 
 use crate::ping::keep_pinging;
 use crate::{Readiness, Result, Time};
@@ -54,7 +54,7 @@ impl Settings {
 
     /// A connection that keeps its session.
     pub async fn connect_directly(&self) -> anyhow::Result<PgConnection> {
-        self.direct()?.connect().await
+        self.direct()?.session().await
     }
 
     fn route(&self, key: &'static str, url: &str) -> anyhow::Result<Route> {
@@ -80,11 +80,41 @@ pub(crate) struct Route {
 
 impl Route {
     async fn connect(&self) -> anyhow::Result<PgConnection> {
-        let connection = tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await;
-        connection.context("it does not answer").and_then(|connection| Ok(connection?)).map_err(|error| {
-            anyhow!("cannot connect to PostgreSQL as {}: {error}; check {}", self.options.get_username(), self.key)
-        })
+        let (role, key) = (self.options.get_username(), self.key);
+        let why = match tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            // A server that asks for passwords does not say that a role is missing.
+            Ok(Err(sqlx::Error::Database(error))) if error.code().is_some_and(|code| code.starts_with("28")) => {
+                let origin = if role.starts_with("belay_") { " (`belay migrate` creates the role)" } else { "" };
+                format!("{}{origin}", error.message())
+            }
+            Ok(Err(error)) => cause(&error),
+            Err(_) => "it does not answer".into(),
+        };
+        bail!("cannot connect to PostgreSQL as {role}: {why}; check {key}")
     }
+
+    /// Refuses a transaction pooler, which would hand a session's locks and role on to its other clients. It shows
+    /// itself by lending the server process of an idle connection to the next one that asks.
+    async fn session(&self) -> anyhow::Result<PgConnection> {
+        let process = async |connection: &mut PgConnection| {
+            sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get::<i32, _>(0)
+        };
+        let (mut own, mut other) = (self.connect().await?, self.connect().await?);
+        let (first, others) = (process(&mut own).await?, process(&mut other).await?);
+        other.close().await?;
+        ensure!(
+            first != others && first == process(&mut own).await?,
+            "{} leads to a transaction pooler: set database.listen_url to the database's own address",
+            self.key
+        );
+        Ok(own)
+    }
+}
+
+/// Without the line of PostgreSQL's source that sqlx adds to a server's message.
+fn cause(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().into())
 }
 
 /// What a running service has of its database.
@@ -119,7 +149,7 @@ impl Schema {
              SET search_path TO {name};"
         );
         sqlx::raw_sql(AssertSqlSafe(prepare)).execute(&mut connection).await.map_err(|error| {
-            anyhow!("cannot prepare {name}: {error}; connect as a role that may create roles and schemas")
+            anyhow!("cannot prepare {name}: {}; connect as a role that may create roles and schemas", cause(&error))
         })?;
         self.migrator.run(&mut connection).await.with_context(|| format!("cannot migrate {name}"))?;
         Ok(connection.close().await?)
@@ -136,7 +166,7 @@ impl Schema {
     pub async fn attach(&self, settings: &Settings, readiness: &Readiness) -> anyhow::Result<Database> {
         let (pool, connection) = self.open_checked(settings).await?;
         if settings.listen_url.is_some() {
-            settings.connect_directly().await?.close().await?;
+            settings.direct()?.connect().await?.close().await?;
         }
         tokio::spawn(keep_pinging(connection, (*pool.connect_options()).clone(), readiness.clone()));
         Ok(Database { pool, readiness: readiness.clone(), schema: self.name, direct: settings.direct()? })

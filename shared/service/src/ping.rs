@@ -10,9 +10,9 @@ use sqlx::{ConnectOptions, Connection, PgConnection};
 
 use crate::Readiness;
 
-const EVERY: Duration = Duration::from_secs(1);
+pub const EVERY: Duration = Duration::from_secs(1);
 /// As long as a call waits for a connection.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn keep_pinging(first: PgConnection, options: PgConnectOptions, readiness: Readiness) {
     let (mut connection, mut fault) = (Some(first), None);

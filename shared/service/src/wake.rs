@@ -11,15 +11,15 @@ use anyhow::{Context, anyhow};
 use belay_api::{Reason, Refusal};
 use belay_client::Backoff;
 use futures::{Stream, StreamExt};
-use sqlx::PgConnection;
 use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{Acquire, Connection, PgConnection};
 use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::Result;
 use crate::database::{Database, Route};
+use crate::{Result, ping};
 
 /// The default for the longest that anything sleeps, since a proxy can leave a listener deaf.
 pub const LOOK: Duration = Duration::from_secs(300);
@@ -106,7 +106,14 @@ impl Wakes {
 
     async fn relay(&self, mut listener: PgListener) -> anyhow::Result<std::convert::Infallible> {
         loop {
-            self.wake(listener.try_recv().await?.context("the connection was cut")?.payload());
+            match timeout(ping::EVERY, listener.try_recv()).await {
+                Ok(heard) => self.wake(heard?.context("the connection was cut")?.payload()),
+                // A firewall that has forgotten the connection says nothing. What comes during a ping is kept.
+                Err(_) => {
+                    let pinged = timeout(ping::PATIENCE, listener.acquire().await?.ping()).await;
+                    pinged.context("its connection does not answer")??;
+                }
+            }
         }
     }
 
