@@ -22,7 +22,8 @@ fn is_copying(directory: &Path) -> bool {
 
 #[tokio::test]
 async fn a_frozen_copier_keeps_out_the_next_and_keeps_the_hold_until_it_is_proven_stopped() {
-    let mut deployment = Deployment::with(&format!("{ONE_ATTEMPT}[workspace]\nprobe_interval = '50ms'"), None).await;
+    let settings = format!("{ONE_ATTEMPT}[workspace]\nprobe_interval = '50ms'\nsave_silence = '200ms'");
+    let mut deployment = Deployment::with(&settings, None).await;
     let (platform, directory) = (deployment.platform(), deployment.path("roots"));
     fs::write(directory.join("edited"), "base").unwrap();
     fs::write(directory.join("deleted"), "base").unwrap();

@@ -1,12 +1,14 @@
 //! Sandboxes in pods, against a real API server and a real bucket. The test is the platform and the kubelet.
 
 mod api;
+mod connections;
 mod kubelet;
 mod proofs;
 mod registration;
 mod runs;
 mod savers;
 mod stage;
+mod unfilled;
 mod watching;
 
 use futures::future::LocalBoxFuture;
@@ -19,7 +21,7 @@ use crate::support::deciding::scenarios;
 /// the one that steers the clock would wake it.
 #[tokio::test]
 async fn pods_are_proven_stopped_saved_and_removed() {
-    scenarios!(Stage::start(async { Some(Bucket::start().await) }).await; proving, running, saving, outages);
+    scenarios!(Stage::start(async { Some(Bucket::start().await) }).await; proving, running, saving, outages, connecting);
 }
 
 fn proving(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
@@ -46,6 +48,8 @@ fn running(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
             runs::a_failed_run_is_saved_to_the_bucket_and_continues_in_another_pod,
             runs::a_pod_that_is_told_to_stop_has_not_succeeded,
             runs::an_interrupted_pull_is_not_marked_filled,
+            unfilled::a_pod_that_was_never_filled_frees_its_workspace_at_once,
+            unfilled::a_hold_that_was_freed_with_no_proof_reconciles_nothing,
             runs::a_volume_that_cannot_be_written_ends_the_run,
             runs::a_checkpoint_outlives_its_volume,
             runs::a_command_has_its_context_and_can_record_effects_and_report,
@@ -73,6 +77,17 @@ fn outages(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
             watching::the_finalizer_stays_until_the_proof_is_stored,
             watching::a_pod_that_ends_while_the_service_is_down_is_noticed,
             watching::an_outage_of_the_api_server_proves_nothing_and_the_watch_outlasts_it,
+        );
+    })
+}
+
+fn connecting(stage: &mut Stage) -> LocalBoxFuture<'_, ()> {
+    Box::pin(async move {
+        scenarios!(
+            stage;
+            connections::a_saver_that_is_cut_off_comes_back_only_if_its_call_never_arrived,
+            connections::another_replica_follows_a_transfer_and_leaves_its_saver_alone,
+            connections::a_pod_and_its_saver_work_over_tls,
         );
     })
 }

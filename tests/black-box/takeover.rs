@@ -1,68 +1,96 @@
-//! With two replicas of the workspace service, only a hold's current save reads its sandbox, and nothing destroys one
-//! that owes files. The test plays recovery, so that it chooses which replica gets each attempt.
+//! With several replicas of the workspace service, a save is followed for as long as its replica lives, only a hold's
+//! current save reads its sandbox, and nothing destroys one that owes files. But for the last scenario the test plays
+//! recovery, so that it chooses which replica gets each attempt.
 
-use belay_api::Reason;
-use belay_api::provider::Liveness;
+use std::time::Duration;
+
+use belay_api::provider::{Liveness, Proof};
+use belay_api::recovery::NextStep;
 use belay_api::workspace::{CheckpointSandboxRequest, Hold, HoldOutcome, SaveGoal};
+use belay_api::{Reason, Refusal};
 use belay_client::request_id;
+use rustix::process::Signal;
 use tokio::task::JoinHandle;
 use tonic::Status;
 
 use crate::support::deciding::scenarios;
+use crate::support::deployment::Service;
 use crate::support::eventually;
 use crate::support::holds::Holds;
-use crate::support::platform::{refused, tree};
+use crate::support::platform::{refused, result, tree};
+use crate::support::probes::Replica;
 use crate::support::provider::{Call, External, Fault};
-use crate::support::sandbox::as_hold;
+use crate::support::sandbox::{as_hold, fill};
 use crate::support::saves::Scene;
+
+/// A replica follows for as long as any test lasts, and no run is lost by silence.
+const PATIENT: &str = "[recovery]\nlost_after = '1000h'\n[workspace]\nsave_silence = '1h'";
 
 struct Site {
     scene: Scene,
     runs: Vec<External>,
+    second: Service,
+    /// A replica that takes a save over after a moment's silence.
+    hasty: Replica,
 }
 
 type Attempt = JoinHandle<Result<Hold, Status>>;
 
+fn begin(holds: &Holds, goal: SaveGoal) -> Attempt {
+    let holds = holds.clone();
+    tokio::spawn(async move { holds.settle(goal).await })
+}
+
+async fn follows(replica: &Service, run: &External) {
+    replica.process.says(&format!("following another replica's save run={}", run.run_id())).await;
+}
+
 impl Site {
     async fn start() -> Self {
-        let (mut scene, mut runs) = (Scene::with("").await, Vec::new());
-        for task in ["checkpoint", "owed", "fallback", "save"] {
+        let (mut scene, mut runs) = (Scene::with(PATIENT).await, Vec::new());
+        for task in ["checkpoint", "owed", "fallback", "save", "failure", "unfilled", "killed", "rolled"] {
             runs.push(scene.working(task).await);
         }
-        scene.deployment.service("recovery").process.kill().await;
-        let second = scene.deployment.serve("workspace", "127.0.0.1:0").await;
-        scene.deployment.services.push(second);
-        Self { scene, runs }
+        let deployment = &mut scene.deployment;
+        deployment.service("recovery").process.kill().await;
+        let second = deployment.serve("workspace", "127.0.0.1:0").await;
+        let hasty = Replica::start(deployment.replica("workspace").env("BELAY_WORKSPACE__SAVE_SILENCE", "100ms")).await;
+        Self { scene, runs, second, hasty }
     }
 
-    /// A task's run, and its hold at each replica.
+    /// A task's run, and its hold at the first replica and at the second.
     async fn run(&self, task: &str) -> (&External, [Holds; 2]) {
         let run = self.runs.iter().find(|run| run.task() == task).unwrap();
         let first = Holds::of(&self.scene.deployment, &run.started).await;
-        let second = first.at(&self.scene.deployment.services.last().unwrap().address);
+        let second = first.at(&self.second.address);
         (run, [first, second])
     }
-}
 
-/// Begins an attempt at each replica in turn, while the provider keeps their stops waiting. Then it lets them stop,
-/// checks that the first gives way, and returns the second, whose read of the files is kept waiting.
-async fn take_over(run: &External, replicas: &[Holds; 2], goal: SaveGoal) -> Attempt {
-    run.fail(Fault::Hang);
-    #[expect(clippy::async_yields_async, reason = "the attempt goes on while the next begins")]
-    let begin = async |replica: usize| {
-        let holds = replicas[replica].clone();
-        let attempt = tokio::spawn(async move { holds.settle(goal).await });
-        run.called(Call::Stop, replica + 1).await;
-        attempt
-    };
-    let (earlier, current) = (begin(0).await, begin(1).await);
-    run.fail(Fault::HeldOpen);
-    let refusal = earlier.await.unwrap().unwrap_err();
-    assert!(refusal.message().contains("taken over"), "{refusal}");
-    run.called(Call::ReadFiles, 1).await;
-    assert_eq!((run.calls(Call::ReadFiles), run.calls(Call::Destroy)), (1, 0));
-    assert_eq!(replicas[0].probe().await.outcome(), HoldOutcome::Unspecified);
-    current
+    fn at_hasty(&self, holds: &Holds) -> Holds {
+        holds.at(&format!("http://{}", self.hasty.address).parse().unwrap())
+    }
+
+    /// Freezes the first replica in an attempt, until another has taken that over. Then it lets both stop the sandbox,
+    /// checks that the first gives way, and returns the other's attempt, whose read of the files is kept waiting.
+    async fn take_over(&self, run: &External, first: &Holds, goal: SaveGoal) -> Attempt {
+        let services = &self.scene.deployment.services;
+        let frozen = &services.iter().find(|service| service.name == "workspace").unwrap().process;
+        run.fail(Fault::Hang);
+        let earlier = begin(first, goal);
+        run.called(Call::Stop, 1).await;
+        frozen.signal(Signal::STOP);
+        let current = begin(&self.at_hasty(first), goal);
+        run.called(Call::Stop, 2).await;
+        frozen.signal(Signal::CONT);
+
+        run.fail(Fault::HeldOpen);
+        let refusal = earlier.await.unwrap().unwrap_err();
+        assert!(refusal.message().contains("taken over"), "{refusal}");
+        run.called(Call::ReadFiles, 1).await;
+        assert_eq!((run.calls(Call::ReadFiles), run.calls(Call::Destroy)), (1, 0));
+        assert_eq!(first.probe().await.outcome(), HoldOutcome::Unspecified);
+        current
+    }
 }
 
 #[tokio::test]
@@ -72,25 +100,32 @@ async fn only_the_current_save_touches_a_sandbox_that_owes_files() {
         a_fallback_that_was_taken_over_reads_nothing_and_frees_nothing,
         a_checkpoint_that_a_save_overtook_reads_nothing,
         nothing_destroys_a_sandbox_until_its_owed_files_are_captured,
+        a_follower_hears_the_same_failure_and_its_retry_after,
+        an_unfilled_sandbox_is_freed_with_no_proof,
+        a_replica_that_is_seen_to_have_ended_is_not_waited_for,
+        a_save_goes_on_while_recovery_is_replaced,
     );
 }
 
 async fn a_save_that_was_taken_over_reads_nothing(site: &mut Site) {
-    let (run, replicas) = site.run("save").await;
-    let current = take_over(run, &replicas, SaveGoal::Save).await;
+    let (run, [first, second]) = site.run("save").await;
+    let current = site.take_over(run, &first, SaveGoal::Save).await;
+    // The failure of the one that gave way is not the current save's.
+    let follower = begin(&second, SaveGoal::Save);
+    follows(&site.second, run).await;
     run.mend();
     let saved = current.await.unwrap().unwrap();
-    assert_eq!(saved.outcome(), HoldOutcome::Saved);
+    assert_eq!((saved.outcome(), &follower.await.unwrap().unwrap()), (HoldOutcome::Saved, &saved));
     assert_eq!(site.scene.platform.exported(&saved.workspace_id, &saved.snapshot_id).await, tree(&[("work", "save")]));
     run.called(Call::Destroy, 1).await;
 
-    assert_eq!(replicas[0].settle(SaveGoal::Save).await.unwrap().snapshot_id, saved.snapshot_id);
+    assert_eq!(first.settle(SaveGoal::Save).await.unwrap().snapshot_id, saved.snapshot_id);
     assert_eq!(run.calls(Call::ReadFiles), 1);
 }
 
 async fn a_fallback_that_was_taken_over_reads_nothing_and_frees_nothing(site: &mut Site) {
-    let (run, replicas) = site.run("fallback").await;
-    let current = take_over(run, &replicas, SaveGoal::Fallback).await;
+    let (run, [first, _]) = site.run("fallback").await;
+    let current = site.take_over(run, &first, SaveGoal::Fallback).await;
     run.mend();
     let freed = current.await.unwrap().unwrap();
     assert_eq!((freed.outcome(), &*freed.owed, freed.attachment_ids.len()), (HoldOutcome::Abandoned, "", 1));
@@ -124,8 +159,8 @@ async fn nothing_destroys_a_sandbox_until_its_owed_files_are_captured(site: &mut
     // A start takes up every clean-up that is due.
     let third = site.scene.deployment.serve("workspace", "127.0.0.1:0").await;
     run.fail(Fault::HeldOpen);
-    let (reads, capturer) = (run.calls(Call::ReadFiles), first.at(&third.address));
-    let capture = tokio::spawn(async move { capturer.settle(SaveGoal::Capture).await });
+    let reads = run.calls(Call::ReadFiles);
+    let capture = begin(&first.at(&third.address), SaveGoal::Capture);
     run.called(Call::ReadFiles, reads + 1).await;
     assert_eq!((run.calls(Call::Destroy), run.liveness().await), (0, Liveness::Stopped));
 
@@ -133,4 +168,74 @@ async fn nothing_destroys_a_sandbox_until_its_owed_files_are_captured(site: &mut
     let captured = capture.await.unwrap().unwrap();
     assert_eq!((&*captured.owed, captured.attachment_ids.len()), ("", 1));
     run.called(Call::Destroy, 1).await;
+}
+
+async fn a_follower_hears_the_same_failure_and_its_retry_after(site: &mut Site) {
+    let ((run, [first, second]), floor) = (site.run("failure").await, Duration::from_hours(1));
+    run.fail(Fault::Hang);
+    let own = begin(&first, SaveGoal::Save);
+    run.called(Call::Stop, 1).await;
+    let follower = begin(&second, SaveGoal::Save);
+    follows(&site.second, run).await;
+    run.fail(Fault::RetryAfter(floor));
+    let [own, heard] = [own.await, follower.await].map(|attempt| Refusal::from(attempt.unwrap().unwrap_err()));
+    assert_eq!((heard.reason, heard.retry_after, run.calls(Call::Stop)), (Reason::StopUnproven, Some(floor), 1));
+    assert_eq!(heard, own);
+
+    run.mend();
+    assert_eq!(second.settle(SaveGoal::Save).await.unwrap().outcome(), HoldOutcome::Saved, "a failed save is over");
+}
+
+async fn an_unfilled_sandbox_is_freed_with_no_proof(site: &mut Site) {
+    let (run, [first, _]) = site.run("unfilled").await;
+    // As if the service had died between writing its files and marking it filled.
+    let unmark = sqlx::query("UPDATE belay_workspace.sandboxes SET base = NULL WHERE run_id = $1::uuid");
+    unmark.bind(run.run_id()).execute(&site.scene.deployment.database).await.unwrap();
+    run.fail(Fault::NoProof);
+    let freed = first.settle(SaveGoal::Save).await.unwrap();
+    assert_eq!((freed.outcome(), freed.proof(), &*freed.snapshot_id), (HoldOutcome::Unused, Proof::Unspecified, ""));
+    assert_eq!(refused(fill(&site.scene.platform, &run.started).await), Reason::HoldClosed);
+    run.called(Call::Destroy, 1).await;
+    assert_eq!(run.calls(Call::ReadFiles), 0);
+}
+
+async fn a_replica_that_is_seen_to_have_ended_is_not_waited_for(site: &mut Site) {
+    let (run, [_, second]) = site.run("killed").await;
+    run.fail(Fault::HeldOpen);
+    let doomed = begin(&site.at_hasty(&second), SaveGoal::Save);
+    run.called(Call::ReadFiles, 1).await;
+    let follower = begin(&second, SaveGoal::Save);
+    follows(&site.second, run).await;
+
+    site.hasty.process.signal(Signal::KILL);
+    run.called(Call::ReadFiles, 2).await;
+    run.mend();
+    assert_eq!(refused(doomed.await.unwrap()), Reason::Unavailable);
+    assert_eq!(follower.await.unwrap().unwrap().outcome(), HoldOutcome::Saved);
+}
+
+async fn a_save_goes_on_while_recovery_is_replaced(site: &mut Site) {
+    let Site { scene, runs, .. } = site;
+    let run = runs.iter().find(|run| run.task() == "rolled").unwrap();
+    run.fail(Fault::HeldOpen);
+    scene.deployment.revive("recovery").await;
+    run.finish(result(NextStep::Done)).await;
+    run.called(Call::ReadFiles, 1).await;
+
+    // The next recovery knows only the newest replica, and takes the attempt over when its lease has lapsed.
+    scene.deployment.service("recovery").process.kill().await;
+    let newest = scene.deployment.serve("workspace", "127.0.0.1:0").await;
+    scene.deployment.services.push(newest);
+    scene.deployment.revive("recovery").await;
+    scene.deployment.steer(Duration::from_secs(61)).await;
+    follows(scene.deployment.services.last().unwrap(), run).await;
+    let beating = "SELECT count(*) FROM belay_workspace.current_saves JOIN belay_workspace.holds USING (run_id)
+                   WHERE task_id = 'rolled' AND beats > 0";
+    eventually("a sign of life", async || scene.deployment.count(beating).await == 1).await;
+
+    run.mend();
+    scene.saved("rolled").await;
+    assert_eq!((scene.attempts("rolled").await, scene.deployment.events("rolled", "save_taken_over").await), (1, 1));
+    assert_eq!((run.calls(Call::Stop), run.calls(Call::ReadFiles)), (1, 1));
+    eventually("the save to be forgotten", async || scene.deployment.count(beating).await == 0).await;
 }

@@ -24,12 +24,15 @@ CREATE TABLE workspaces (
     start_from_checkpoint boolean NOT NULL DEFAULT false,
     private    boolean NOT NULL DEFAULT false,
     readers    text[] NOT NULL DEFAULT '{}',
+    -- Orders the list, whose page token must not be the id of a hidden workspace.
+    position   bigint GENERATED ALWAYS AS IDENTITY,
     created_at timestamptz NOT NULL DEFAULT clock(),
     PRIMARY KEY (company_id, id),
     UNIQUE (company_id, name),
     CONSTRAINT stored_or_directory CHECK (num_nulls(name, directory) = 1),
     CONSTRAINT a_worktree_is_whole CHECK (num_nulls(repository, base_ref, branch, directory) = 0 OR num_nulls(repository, base_ref, branch) = 3)
 );
+CREATE INDEX workspaces_in_order ON workspaces (company_id, position);
 
 CREATE TABLE holds (
     company_id   uuid NOT NULL,
@@ -72,6 +75,26 @@ CREATE TABLE holds (
 -- P1.
 CREATE UNIQUE INDEX one_hold_per_workspace ON holds (company_id, workspace_id) WHERE state <> 'settled';
 CREATE INDEX holds_to_tidy ON holds (company_id, workspace_id) WHERE untidy;
+
+-- A hold's current save, from its beginning until it succeeds. Other replicas follow it here.
+CREATE TABLE current_saves (
+    company_id uuid NOT NULL,
+    run_id     uuid NOT NULL,
+    save       integer NOT NULL,
+    goal       text NOT NULL CHECK (goal IN ('save', 'fallback', 'capture', 'release')),
+    -- The replica that works on it, and a count of its signs of life.
+    process    text NOT NULL,
+    beats      bigint NOT NULL DEFAULT 0,
+    entries    bigint NOT NULL DEFAULT 0,
+    bytes      bigint NOT NULL DEFAULT 0,
+    -- Its refusal, once it has failed.
+    reason     text,
+    failure    text,
+    retry_after_ms bigint,
+    PRIMARY KEY (company_id, run_id),
+    FOREIGN KEY (company_id, run_id) REFERENCES holds ON DELETE CASCADE,
+    CONSTRAINT a_failure_is_whole CHECK ((reason IS NULL) = (failure IS NULL))
+);
 
 CREATE TABLE sandboxes (
     company_id  uuid NOT NULL,

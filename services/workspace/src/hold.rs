@@ -5,8 +5,8 @@
 //! ```
 //!
 //! While it is open, its sandbox is registered and filled. Once it is closing, neither can happen, so whatever it
-//! lacks then it lacks for good. It is settled once, and never with a copier at work. Only abandoning it needs no
-//! stop proof, since that leaves the head alone.
+//! lacks then it lacks for good. It is settled once, and never with a copier at work. It needs a stop proof
+//! unless it is abandoned or was never filled, both of which leave the head alone.
 
 use std::path::PathBuf;
 
@@ -75,7 +75,7 @@ pub struct Owed {
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Stop(Incarnation),
-    /// There is no filled sandbox. Saving one would look like a mass deletion.
+    /// There is no filled sandbox, and never will be. Saving one would look like a mass deletion.
     SettleUnused,
     SettleLost,
     Export(Incarnation, Filled),
@@ -191,13 +191,20 @@ impl Hold {
         self.proof.get_or_insert(proof);
     }
 
+    /// Whether it closed before its sandbox was filled, so that no agent may ever start there. A backup cannot show
+    /// that, which is why a fence keeps the sandbox.
+    fn has_no_work(&self) -> bool {
+        let is_blank = |sandbox: &Sandbox| sandbox.filled.is_none() && sandbox.state != SandboxState::Kept;
+        self.state != HoldState::Open && self.sandbox.as_ref().is_none_or(is_blank)
+    }
+
     pub fn next_step(&self) -> Step {
         let Some(sandbox) = self.sandbox.as_ref().filter(|_| self.outcome().is_none()) else {
             return if self.outcome().is_some() { Step::Done } else { Step::SettleUnused };
         };
         match (self.proof, sandbox.filled.clone(), self.exported) {
-            (None, _, _) => Step::Stop(sandbox.incarnation.clone()),
-            (Some(_), None, _) => Step::SettleUnused,
+            (None, _, _) if !self.has_no_work() => Step::Stop(sandbox.incarnation.clone()),
+            (None, _, _) | (Some(_), None, _) => Step::SettleUnused,
             (Some(_), Some(filled), Some(run)) => Step::Apply(filled, run),
             (Some(_), Some(_), None) if self.is_destroyed() => Step::SettleLost,
             (Some(_), Some(filled), None) => Step::Export(sandbox.incarnation.clone(), filled),
@@ -235,12 +242,14 @@ impl Hold {
         self.end_copier(copier);
     }
 
-    /// Settles the hold on a stop proof, and says whether this call did.
+    /// Settles the hold, and says whether this call did. It adds no proof: an unproven stop stays unproven.
     pub fn settle(&mut self, outcome: HoldOutcome) -> Result<bool, Refusal> {
         if self.outcome().is_some() {
             return Ok(false);
         }
-        self.check_proven()?;
+        if !(outcome == HoldOutcome::Unused && self.has_no_work()) {
+            self.check_proven()?;
+        }
         self.free(outcome)?;
         self.move_sandbox(SandboxState::InUse, SandboxState::Spent);
         Ok(true)
@@ -342,9 +351,15 @@ mod tests {
         }
     }
 
-    fn closing() -> Hold {
+    fn registered() -> Hold {
         let mut hold = open();
         hold.register(&incarnation(1)).unwrap();
+        hold
+    }
+
+    fn closing() -> Hold {
+        let (mut hold, base) = (registered(), "0".repeat(64).parse().unwrap());
+        hold.fillable().unwrap().filled = Some(Filled { base, root: None, directory: None, resumed: None });
         hold.close();
         hold
     }
@@ -365,10 +380,35 @@ mod tests {
         assert_eq!(hold.settle(HoldOutcome::Unused).unwrap_err().reason, Reason::StopUnproven);
 
         hold.prove(&incarnation(1), Proof::CgroupEmpty);
+        assert!(matches!(hold.next_step(), Step::Export(..)));
+        assert_eq!(hold.settle(HoldOutcome::Saved), Ok(true));
+        assert_eq!(hold.settle(HoldOutcome::Lost), Ok(false));
+        assert_eq!(hold.outcome(), Some(HoldOutcome::Saved));
+    }
+
+    #[test]
+    fn a_hold_that_closed_before_its_fill_needs_no_proof_and_gains_none() {
+        let mut hold = registered();
+        assert_eq!(hold.settle(HoldOutcome::Unused).unwrap_err().reason, Reason::StopUnproven, "it is still open");
+        hold.close();
+        assert_eq!(hold.fillable().unwrap_err().reason, Reason::HoldClosed);
+        assert_eq!(hold.next_step(), Step::SettleUnused);
+        assert_eq!(hold.settle(HoldOutcome::Saved).unwrap_err().reason, Reason::StopUnproven);
+        assert_eq!(hold.settle(HoldOutcome::Unused), Ok(true));
+        assert_eq!((hold.proof, hold.evidence, hold.sandbox.unwrap().state), (None, 0, SandboxState::Spent));
+    }
+
+    #[test]
+    fn a_sandbox_that_a_backup_shows_as_unfilled_needs_a_proof_and_is_kept() {
+        let mut hold = registered();
+        hold.fence();
+        assert_eq!(hold.next_step(), Step::Stop(incarnation(1)));
+        assert_eq!(hold.settle(HoldOutcome::Unused).unwrap_err().reason, Reason::StopUnproven);
+
+        hold.prove(&incarnation(1), Proof::CgroupEmpty);
         assert_eq!(hold.next_step(), Step::SettleUnused, "a sandbox that was never filled is never saved");
         assert_eq!(hold.settle(HoldOutcome::Unused), Ok(true));
-        assert_eq!(hold.settle(HoldOutcome::Saved), Ok(false));
-        assert_eq!(hold.outcome(), Some(HoldOutcome::Unused));
+        assert_eq!(hold.sandbox.unwrap().state, SandboxState::Kept);
     }
 
     #[test]

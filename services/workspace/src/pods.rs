@@ -84,6 +84,10 @@ impl Pods {
         self.cluster.stop(pod, self.stop_patience).await.map(liveness).map_err(refusal(Reason::ProviderFailed))
     }
 
+    pub async fn release(&self, pod: &PodRef) -> Result<(), Refusal> {
+        self.cluster.release(pod).await.map_err(refusal(Reason::ProviderFailed))
+    }
+
     pub async fn destroy(&self, pod: &PodRef, was_filled: bool) -> Result<(), Refusal> {
         self.cluster.destroy(pod, was_filled).await.map_err(refusal(Reason::ProviderFailed))
     }

@@ -85,6 +85,12 @@ impl Progress {
         self.bytes.load(Relaxed)
     }
 
+    /// Shows the progress of work that is done elsewhere.
+    pub fn set(&self, entries: u64, bytes: u64) {
+        self.entries.store(entries, Relaxed);
+        self.bytes.store(bytes, Relaxed);
+    }
+
     /// Makes the operation return [`Error::Cancelled`] soon.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);

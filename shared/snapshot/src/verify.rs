@@ -10,11 +10,7 @@ use crate::tree::Kind;
 
 impl Repository {
     /// Reads every blob of a snapshot and checks it against its hash.
-    pub fn verify(&self, snapshot: SnapshotId) -> Result<(), Error> {
-        self.verify_with(snapshot, &Progress::default())
-    }
-
-    pub fn verify_with(&self, snapshot: SnapshotId, progress: &Progress) -> Result<(), Error> {
+    pub fn verify(&self, snapshot: SnapshotId, progress: &Progress) -> Result<(), Error> {
         let reader = self.reader()?;
         let mut data = HashMap::new();
         let mut walk = reader.walk(snapshot.root())?;

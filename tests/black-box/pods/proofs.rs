@@ -63,6 +63,12 @@ async fn is_proven(stage: &Stage, sandbox: &Sandbox, proof: Proof) -> Task {
     task
 }
 
+/// The same for a pod that was filled, whose saver starts once it is.
+pub async fn is_proven_and_saved(stage: &Stage, sandbox: &Sandbox, proof: Proof) {
+    stage.run_saver(sandbox).await.exited(0);
+    assert_eq!(save(&is_proven(stage, sandbox, proof).await).outcome(), HoldOutcome::Saved);
+}
+
 pub async fn each_proof_is_noticed_and_recorded_with_its_grade(stage: &mut Stage) {
     let (stage, ended) = (&*stage, Proof::PodTerminated);
     let cases = [
@@ -110,7 +116,7 @@ pub async fn a_status_that_no_kubelet_vouches_for_proves_nothing(stage: &mut Sta
         ("collected", "Failed", [exited(0), exited(0), not_found(), exited(0)], "\"agent\""),
     ];
     let check = async |(task, phase, states, why): &(&str, &str, [Value; 4], &str)| {
-        let sandbox = crowded(stage, task).await;
+        let sandbox = stage.fill(crowded(stage, task).await).await;
         let mut status = crowd(&sandbox, phase, states);
         if *task == "collected" {
             status["conditions"] = json!([{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}]);
@@ -124,7 +130,7 @@ pub async fn a_status_that_no_kubelet_vouches_for_proves_nothing(stage: &mut Sta
         let phase = if *phase == "Running" { "Failed" } else { phase };
         let states = states.clone().map(|state| if state["terminated"]["exitCode"] == 0 { state } else { exited(1) });
         stage.kubelet.end(&sandbox.pod, crowd(&sandbox, phase, &states)).await;
-        is_proven(stage, &sandbox, Proof::PodTerminated).await;
+        is_proven_and_saved(stage, &sandbox, Proof::PodTerminated).await;
         stage.removed(&sandbox).await;
     };
     join_all(cases.iter().map(check)).await;
@@ -132,29 +138,29 @@ pub async fn a_status_that_no_kubelet_vouches_for_proves_nothing(stage: &mut Sta
 
 pub async fn a_node_proves_a_stop_only_when_it_is_down_and_out_of_service(stage: &mut Stage) {
     stage.api.add_node("failing").await;
-    let sandbox = stage.registered("node", |it| it.place_on("failing")).await;
+    let sandbox = stage.fill(stage.registered("node", |it| it.place_on("failing")).await).await;
     stage.api.set_ready("failing", "Unknown").await;
     stays_unproven(stage, &sandbox, "node failing is not ready").await;
     stage.api.delete(NODES, "failing", None).await;
-    is_still_unproven(stage, &sandbox, "node failing is not ready").await;
+    is_still_unproven(stage, &sandbox, "node failing was deleted").await;
 
     stage.api.add_node("failing").await;
     stage.api.put_out_of_service("failing").await;
     is_still_unproven(stage, &sandbox, "is still alive").await;
     stage.api.set_ready("failing", "Unknown").await;
-    is_proven(stage, &sandbox, Proof::NodeOutOfService).await;
+    is_proven_and_saved(stage, &sandbox, Proof::NodeOutOfService).await;
     is_let_go(stage, &sandbox).await;
 }
 
 /// Waits until only the pod collector has anything left to do.
-async fn is_let_go(stage: &Stage, sandbox: &Sandbox) {
+pub async fn is_let_go(stage: &Stage, sandbox: &Sandbox) {
     eventually("the claim to go", async || stage.api.get(CLAIMS, &sandbox.claim()).await.is_none()).await;
     assert!(stage.api.finalizers(PODS, sandbox.name()).await.is_empty());
 }
 
 pub async fn an_attestation_lets_the_pod_go(stage: &mut Stage) {
     stage.api.add_node("silent").await;
-    let sandbox = stage.registered("attested", |it| it.place_on("silent")).await;
+    let sandbox = stage.fill(stage.registered("attested", |it| it.place_on("silent")).await).await;
     let task = stays_unproven(stage, &sandbox, "is still alive").await;
     let attest = async || {
         let request = ConfirmOwnerStopRequest {
@@ -169,7 +175,7 @@ pub async fn an_attestation_lets_the_pod_go(stage: &mut Stage) {
     assert_eq!(Refusal::from(attest().await.unwrap_err()).reason, Reason::OwnerAlive);
     stage.api.set_ready("silent", "Unknown").await;
     attest().await.unwrap();
-    is_proven(stage, &sandbox, Proof::Attested).await;
+    is_proven_and_saved(stage, &sandbox, Proof::Attested).await;
     is_let_go(stage, &sandbox).await;
 }
 
@@ -213,8 +219,7 @@ pub async fn a_pod_deleted_by_force_is_saved_on_later_evidence(stage: &mut Stage
     assert!(stage.has_no_saver(&sandbox).await);
 
     stage.api.put_out_of_service("forced").await;
-    stage.run_saver(&sandbox).await.exited(0);
-    assert_eq!(save(&is_proven(stage, &sandbox, Proof::NodeOutOfService).await).outcome(), HoldOutcome::Saved);
+    is_proven_and_saved(stage, &sandbox, Proof::NodeOutOfService).await;
     is_let_go(stage, &sandbox).await;
     let survivor = stage.api.get(PODS, sandbox.name()).await.expect("another incarnation was deleted");
     assert_eq!(survivor["metadata"]["uid"], namesake["metadata"]["uid"]);

@@ -36,7 +36,7 @@ async fn is_refused(replica: &Connection, token: &Token) {
 }
 
 /// Has one more attempt made, once the last one's saver is gone.
-async fn retry(stage: &Stage, sandbox: &Sandbox) {
+pub async fn retry(stage: &Stage, sandbox: &Sandbox) {
     eventually("the saver to go", async || stage.has_no_saver(sandbox).await).await;
     assert_eq!(stage.owner.retry(sandbox.task(), sandbox.run()).await, RetryOutcome::Accepted);
 }

@@ -6,7 +6,7 @@ use std::fs;
 use belay_api::provider::{Incarnation, PodIncarnation, incarnation};
 use belay_api::recovery::{ActionKind, RepairTarget, SaveState, Started, Task};
 use belay_api::workspace::RegisterSandboxRequest;
-use belay_client::request_id;
+use belay_client::{Tls, request_id};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Status;
@@ -18,7 +18,7 @@ use crate::support::cluster::Cluster;
 use crate::support::deployment::Deployment;
 use crate::support::eventually;
 use crate::support::platform::{Platform, facts, run_id, save};
-use crate::support::process::Output;
+use crate::support::process::{Output, Process};
 use crate::support::sandbox::as_hold;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/kubernetes/sandbox.yaml");
@@ -194,6 +194,20 @@ impl Stage {
         self.deployment.revive("workspace").await;
     }
 
+    /// Starts every service again with these TLS settings, and the clients with theirs.
+    pub async fn secure(&mut self, settings: &str, tls: Tls, change: impl FnOnce(&mut Value)) {
+        self.settings = self.settings.replace("replica_address = 'http:", "replica_address = 'https:") + settings;
+        fs::write(self.deployment.path("belay.toml"), &self.settings).unwrap();
+        for name in ["recovery", "authority"] {
+            self.deployment.service(name).process.kill().await;
+        }
+        self.deployment.revive("authority").await;
+        self.restart_workspace("", change).await;
+        self.deployment.revive("recovery").await;
+        self.deployment.tls = Some(tls);
+        (self.platform, self.owner) = (self.deployment.platform(), self.deployment.owner());
+    }
+
     /// The first run of a new task, in a workspace of its own.
     pub async fn first_run(&self, task: &str) -> Started {
         self.platform.put(task, facts(&self.platform.stored(task).await)).await;
@@ -240,10 +254,18 @@ impl Stage {
         as_hold(&self.platform, started).workspaces().register_sandbox(request).await.map(drop)
     }
 
-    /// A new task's pod, which the platform has registered. It is never filled, so its save needs only a proof.
+    /// A new task's pod, which the platform has registered. It is not filled, so it needs no saver.
     pub async fn registered(&self, task: &str, change: impl FnOnce(&mut Objects)) -> Sandbox {
         let sandbox = self.create(self.first_run(task).await, change).await;
         self.register(&sandbox.started, &sandbox.pod).await.unwrap();
+        sandbox
+    }
+
+    /// Fills a pod's volume and leaves its status alone. From then on its hold needs a proof, and a saver.
+    pub async fn fill(&self, sandbox: Sandbox) -> Sandbox {
+        let mut agent = sandbox.pod["spec"]["containers"][0].clone();
+        (agent["command"], agent["args"]) = (Value::Null, json!(["sandbox", "fill"]));
+        Process::spawn(&mut self.kubelet.command(&sandbox.pod, &agent).await).output().await.exited(0);
         sandbox
     }
 

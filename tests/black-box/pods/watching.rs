@@ -6,7 +6,7 @@ use belay_api::{Reason, Refusal};
 use rustix::process::Signal;
 
 use super::api::PODS;
-use super::proofs::is_unproven;
+use super::proofs::{is_proven_and_saved, is_unproven};
 use super::stage::{STOP_PROOF, Sandbox, Stage};
 use crate::support::eventually;
 use crate::support::platform::{failure, result, save, tree};
@@ -43,7 +43,7 @@ pub async fn a_pod_that_ends_while_the_service_is_down_is_noticed(stage: &mut St
 }
 
 pub async fn an_outage_of_the_api_server_proves_nothing_and_the_watch_outlasts_it(stage: &mut Stage) {
-    let ended = stage.registered("ended-in-the-outage", |_| {}).await;
+    let ended = stage.fill(stage.registered("ended-in-the-outage", |_| {}).await).await;
     let missed = stage.registered("missed", |_| {}).await;
     let later = stage.registered("later", |_| {}).await;
     let newcomer = stage.create(stage.first_run("newcomer").await, |_| {}).await;
@@ -80,5 +80,7 @@ pub async fn an_outage_of_the_api_server_proves_nothing_and_the_watch_outlasts_i
     let is_told = async || !stage.api.get(PODS, ended.name()).await.unwrap()["metadata"]["deletionTimestamp"].is_null();
     eventually("the stop that was owed", is_told).await;
     stage.kubelet.end_with(&ended.pod, 143, "").await;
-    assert_eq!(save(&stage.reaches(&ended, SaveState::Complete).await).proof(), Proof::PodTerminated);
+    is_proven_and_saved(stage, &ended, Proof::PodTerminated).await;
+    let log = stage.deployment.service("workspace").process.log();
+    assert!(!log.contains("kube_client::client::builder"), "a failed request is logged once, where it is handled");
 }

@@ -7,16 +7,12 @@ use belay_api::workspace::hold_service_server::HoldService;
 use belay_api::workspace::save_hold_response::News;
 use belay_api::workspace::take_hold_response::Outcome;
 use belay_api::workspace::*;
-use belay_service::guard::{Caller, Permit, Target, Watch, op};
-use belay_service::input::{self, Page};
-use belay_service::{CompanyId, Goal, Replies, Result, WorkspaceId, handlers, peek};
-use futures::{StreamExt, TryStreamExt};
+use belay_service::guard::{Caller, Permit, Target, op};
+use belay_service::{Goal, Replies, Result, handlers, input};
 use tonic::Streaming;
 
 use super::{Api, wire};
-use crate::store::attachments::{self, Owner};
-use crate::store::packs::RepositoryKey;
-use crate::store::{self, Attestation, Store, Taken, feed};
+use crate::store::{self, Attestation, Taken, feed};
 use crate::work::Provider;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
@@ -38,6 +34,7 @@ handlers! {
         fn follow_holds(FollowHoldsRequest) -> Replies<FollowHoldsResponse>;
         fn fetch_attachments(FetchAttachmentsRequest) -> FetchAttachmentsResponse;
         fn fetch_attachment_files(FetchAttachmentFilesRequest) -> Replies<FetchAttachmentFilesResponse>;
+        fn fetch_attachment_changes(FetchAttachmentChangesRequest) -> FetchAttachmentChangesResponse;
         fn erase_task_files(EraseTaskFilesRequest) -> EraseTaskFilesResponse;
         fn erase_company_files(EraseCompanyFilesRequest) -> EraseCompanyFilesResponse;
     }
@@ -51,21 +48,6 @@ impl Api {
     ) -> Result<(Permit<op::ManageHold>, store::HoldRef)> {
         let hold = wire::parse_hold_ref(hold)?;
         Ok((self.guard.permit(caller, &Target::company(hold.key.company)).await?, hold))
-    }
-
-    async fn permit_fetch(&self, caller: &Caller, company: &str) -> Result<(Permit<op::FetchAttachments>, CompanyId)> {
-        let company = input::uuid("company_id", company)?;
-        Ok((self.guard.permit(caller, &Target::company(company)).await?, company))
-    }
-
-    async fn watch_fetch(
-        &self,
-        caller: &Caller,
-        company: &str,
-    ) -> Result<(Permit<op::FetchAttachments>, Watch, CompanyId)> {
-        let company = input::uuid("company_id", company)?;
-        let (permit, watch) = self.guard.watch_target(caller, Target::company(company)).await?;
-        Ok((permit, watch, company))
     }
 
     async fn take_hold(&self, caller: Caller, request: TakeHoldRequest) -> Result<TakeHoldResponse> {
@@ -123,44 +105,6 @@ impl Api {
         Ok(AttestStopResponse { hold: Some(wire::hold(&hold)) })
     }
 
-    async fn store_attachment(
-        &self,
-        caller: Caller,
-        requests: Streaming<StoreAttachmentRequest>,
-    ) -> Result<StoreAttachmentResponse> {
-        let (first, pieces) = peek(requests).await?;
-        let (permit, watch, company) = self.watch_fetch(&caller, &first.company_id).await?;
-        input::id("task_id", &first.task_id)?;
-        let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &first.attachment_id)?);
-        let workspace = WorkspaceId(input::optional_uuid("workspace_id", &first.workspace_id)?.unwrap_or_default());
-        let pieces = watch.uploads(pieces).map_ok(|piece| piece.tar).boxed();
-        let attached = work
-            .upload(RepositoryKey { company, workspace }, pieces, |files, into, tar| files.attach_archive(into, tar))
-            .await?;
-        let owner = Owner { company, workspace, task: &first.task_id, run: None };
-        let stored = work.store.add_attachment(&permit.actor(), &owner, id, &attached).await?;
-        Ok(StoreAttachmentResponse { attachment: Some(show(&work.store, company, stored).await?) })
-    }
-
-    async fn verify_attachments(
-        &self,
-        caller: Caller,
-        request: VerifyAttachmentsRequest,
-    ) -> Result<VerifyAttachmentsResponse> {
-        let (permit, company) = self.permit_fetch(&caller, &request.company_id).await?;
-        input::id("task_id", &request.task_id)?;
-        let (work, mut snapshot_ids) = (self.work.open(&permit), Vec::new());
-        for id in &request.attachment_ids {
-            let attachment =
-                work.store.attachment(company, &request.task_id, input::uuid("attachment_ids", id)?).await?;
-            let (workspace, snapshot) = (attachment.workspace_id, attachment.snapshot()?);
-            work.check_store().await?;
-            work.files.blocking(move |files| files.verify(company, workspace, snapshot)).await?;
-            snapshot_ids.push(attachment.snapshot_id);
-        }
-        Ok(VerifyAttachmentsResponse { snapshot_ids })
-    }
-
     async fn follow_holds(&self, caller: Caller, request: FollowHoldsRequest) -> Result<Replies<FollowHoldsResponse>> {
         let (permit, watch) = self.guard.watch_target::<op::FollowHolds>(&caller, Target::instance()).await?;
         let store = self.work.open(&permit).store.clone();
@@ -181,40 +125,4 @@ impl Api {
             }
         }))
     }
-
-    async fn fetch_attachments(
-        &self,
-        caller: Caller,
-        request: FetchAttachmentsRequest,
-    ) -> Result<FetchAttachmentsResponse> {
-        let (permit, company) = self.permit_fetch(&caller, &request.company_id).await?;
-        input::id("task_id", &request.task_id)?;
-        let store = &self.work.open(&permit).store;
-        let page = Page::new(request.page_size, &request.page_token)?;
-        let (rows, next_page_token) = store.attachments(company, &request.task_id, &page).await?;
-        let mut attachments = Vec::with_capacity(rows.len());
-        for row in rows {
-            attachments.push(show(store, company, row).await?);
-        }
-        Ok(FetchAttachmentsResponse { attachments, next_page_token })
-    }
-
-    async fn fetch_attachment_files(
-        &self,
-        caller: Caller,
-        request: FetchAttachmentFilesRequest,
-    ) -> Result<Replies<FetchAttachmentFilesResponse>> {
-        let (permit, watch, company) = self.watch_fetch(&caller, &request.company_id).await?;
-        input::id("task_id", &request.task_id)?;
-        let (work, id) = (self.work.open(&permit), input::uuid("attachment_id", &request.attachment_id)?);
-        let attachment = work.store.attachment(company, &request.task_id, id).await?;
-        work.check_store().await?;
-        let pieces = work.files.pieces(company, attachment.workspace_id, attachment.snapshot()?);
-        Ok(watch.replies(pieces.map_ok(|tar| FetchAttachmentFilesResponse { tar }).err_into()))
-    }
-}
-
-async fn show(store: &Store, company: CompanyId, attachment: attachments::Attachment) -> Result<Attachment> {
-    let (exceptions, _) = store.exceptions(company, attachment.id, &Page::new(0, "")?).await?;
-    Ok(wire::attachment(attachment, exceptions))
 }

@@ -1,6 +1,7 @@
 //! The gRPC handlers. Each checks its input, gets a permit, and only then reaches the work.
 
 mod access;
+mod attachments;
 mod create;
 mod history;
 mod holds;

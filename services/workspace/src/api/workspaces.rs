@@ -5,11 +5,12 @@ use belay_api::workspace::workspace_service_server::WorkspaceService;
 use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
 use belay_service::database::until_no_race;
-use belay_service::guard::{Caller, op};
+use belay_service::guard::{Caller, Target, op};
 use belay_service::input::{self, Page};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Replies, Result, handlers, peek};
 use futures::{StreamExt, TryStreamExt};
+use prost::Message;
 use tonic::Streaming;
 
 use super::access::hold_key;
@@ -25,6 +26,7 @@ handlers! {
         fn create_workspace(CreateWorkspaceRequest) -> CreateWorkspaceResponse;
         fn import_workspace(Streaming<ImportWorkspaceRequest>) -> ImportWorkspaceResponse;
         fn get_workspace(GetWorkspaceRequest) -> GetWorkspaceResponse;
+        fn list_workspaces(ListWorkspacesRequest) -> ListWorkspacesResponse;
         fn set_workspace_privacy(SetWorkspacePrivacyRequest) -> SetWorkspacePrivacyResponse;
         fn register_sandbox(RegisterSandboxRequest) -> RegisterSandboxResponse;
         fn fill_sandbox(FillSandboxRequest) -> FillSandboxResponse;
@@ -81,6 +83,21 @@ impl Api {
         }
         let workspace = self.work.open(&permit).store.workspace(company, id).await?;
         Ok(GetWorkspaceResponse { workspace: Some(wire::workspace(&workspace)) })
+    }
+
+    async fn list_workspaces(&self, caller: Caller, request: ListWorkspacesRequest) -> Result<ListWorkspacesResponse> {
+        let company = caller.company()?;
+        let permit = self.guard.permit::<op::ReadWorkspace>(&caller, &Target::company(company)).await?;
+        let page = Page::new(request.page_size, &request.page_token)?;
+        let mut rows = self.work.open(&permit).store.workspaces(company, &page).await?;
+        let next_page_token =
+            page.finish_within(&mut rows, |(position, _)| *position, |(_, it)| wire::workspace(it).encoded_len());
+        let targets: Vec<_> =
+            rows.iter().map(|(_, it)| Target::company(company).workspace(it.id).privacy(it.privacy.clone())).collect();
+        let allowed = self.guard.filter::<op::ReadWorkspace>(&caller, &targets).await?;
+        let readable = rows.iter().zip(allowed).filter(|(_, allowed)| *allowed);
+        let workspaces = readable.map(|((_, workspace), _)| wire::workspace(workspace)).collect();
+        Ok(ListWorkspacesResponse { workspaces, next_page_token })
     }
 
     async fn register_sandbox(

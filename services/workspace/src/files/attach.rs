@@ -98,9 +98,11 @@ impl Files {
     }
 
     pub fn verify(&self, company: CompanyId, workspace: WorkspaceId, snapshot: SnapshotId) -> Result<(), Refusal> {
-        self.repository(company, workspace).verify(snapshot).map_err(|error| match error.is_permanent() {
-            true => Reason::AttachmentUnreadable.because(format!("an attachment cannot be read: {error}")),
-            false => storage(error),
+        self.repository(company, workspace).verify(snapshot, &Progress::default()).map_err(|error| {
+            match error.is_permanent() {
+                true => Reason::AttachmentUnreadable.because(format!("an attachment cannot be read: {error}")),
+                false => storage(error),
+            }
         })
     }
 }

@@ -22,25 +22,31 @@ pub fn diff(
     mut send: impl FnMut(FileChange) -> bool,
 ) -> Result<(), Error> {
     let reader = repository.reader()?;
-    reader.diff(from, to, |Change { path, old, new }| {
-        let mut change = FileChange {
-            path: path.into_os_string().into_vec(),
-            old: old.as_ref().map(version),
-            new: new.as_ref().map(version),
-            ..Default::default()
-        };
-        if patches && old.as_ref().map(|it| &it.kind) != new.as_ref().map(|it| &it.kind) {
-            match (text(&reader, old.as_ref())?, text(&reader, new.as_ref())?) {
-                (Some(old), Some(new)) => change.patch = patch(&old, &new),
-                _ => change.binary = true,
-            }
+    reader.diff(
+        from,
+        to,
+        |change| if send(describe(&reader, change, patches)?) { Ok(()) } else { Err(Error::Cancelled) },
+    )
+}
+
+pub(super) fn describe(reader: &Reader, Change { path, old, new }: Change, patches: bool) -> Result<FileChange, Error> {
+    let mut change = FileChange {
+        path: path.into_os_string().into_vec(),
+        old: old.as_ref().map(version),
+        new: new.as_ref().map(version),
+        ..Default::default()
+    };
+    if patches && old.as_ref().map(|it| &it.kind) != new.as_ref().map(|it| &it.kind) {
+        match (text(reader, old.as_ref())?, text(reader, new.as_ref())?) {
+            (Some(old), Some(new)) => change.patch = patch(&old, &new),
+            _ => change.binary = true,
         }
-        // Two texts of a million empty lines each make a patch too large for a message.
-        if change.patch.len() > LARGEST_PATCH {
-            (change.patch, change.binary) = (Vec::new(), true);
-        }
-        if send(change) { Ok(()) } else { Err(Error::Cancelled) }
-    })
+    }
+    // Two texts of a million empty lines each make a patch too large for a message.
+    if change.patch.len() > LARGEST_PATCH {
+        (change.patch, change.binary) = (Vec::new(), true);
+    }
+    Ok(change)
 }
 
 fn version(entry: &Entry) -> FileVersion {

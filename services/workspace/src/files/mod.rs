@@ -18,6 +18,7 @@ mod copier;
 mod diff;
 mod directory;
 mod identity;
+pub mod preview;
 mod purge;
 mod sandbox;
 mod worktree;

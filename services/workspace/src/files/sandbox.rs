@@ -41,7 +41,7 @@ impl Files {
         Options { limits: self.limits, stat_cache, progress, scope: Default::default() }
     }
 
-    pub(super) fn repository_of(&self, hold: &Hold) -> Repository {
+    pub fn repository_of(&self, hold: &Hold) -> Repository {
         self.repository(hold.key.company, hold.workspace)
     }
 

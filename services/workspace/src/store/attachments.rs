@@ -1,7 +1,8 @@
 //! The `attachments` and `exceptions` tables: what a run left that did not reach its workspace.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use belay_api::workspace as wire;
 use belay_api::{Reason, Refusal};
@@ -93,11 +94,15 @@ impl Store {
         &self,
         company: CompanyId,
         task: &str,
-        page: &Page<i64>,
+        (page, newest_first): (&Page<i64>, bool),
     ) -> Result<(Vec<Attachment>, String)> {
-        let select = "SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND position > $3 ORDER BY position LIMIT $4";
+        const OLDEST: &str = "SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND position > $3
+                              ORDER BY position LIMIT $4";
+        const NEWEST: &str = "SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND position < $3
+                              ORDER BY position DESC LIMIT $4";
+        let (select, start) = if newest_first { (NEWEST, i64::MAX) } else { (OLDEST, 0) };
         let select =
-            sqlx::query_as(select).bind(company).bind(task).bind(page.after.unwrap_or_default()).bind(page.limit());
+            sqlx::query_as(select).bind(company).bind(task).bind(page.after.unwrap_or(start)).bind(page.limit());
         let mut rows: Vec<Attachment> = select.fetch_all(&self.0).await?;
         let next = page.finish(&mut rows, |row| row.position);
         Ok((rows, next))
@@ -107,6 +112,27 @@ impl Store {
         let select = sqlx::query_as("SELECT * FROM attachments WHERE company_id = $1 AND task_id = $2 AND id = $3");
         let row = select.bind(company).bind(task).bind(id).fetch_optional(&self.0).await?;
         Ok(row.ok_or_else(|| Refusal::not_found("attachment", id))?)
+    }
+
+    /// What an attachment's run started from, unless it has no run or that snapshot has expired.
+    pub async fn base_of(&self, company: CompanyId, attachment: &Attachment) -> Result<Option<SnapshotId>> {
+        let select = sqlx::query_scalar(
+            "SELECT base FROM sandboxes WHERE company_id = $1 AND run_id = $2
+               AND EXISTS (SELECT FROM snapshots s WHERE s.company_id = $1 AND s.workspace_id = $3 AND s.id = base)",
+        );
+        let select = select.bind(company).bind(attachment.run_id).bind(attachment.workspace_id);
+        let base: Option<String> = select.fetch_optional(&self.0).await?;
+        base.as_deref().map(parse).transpose()
+    }
+
+    /// The first paths that an attachment lists as deleted, in their order.
+    pub async fn deletions(&self, company: CompanyId, attachment: Uuid, most: usize) -> Result<Vec<PathBuf>> {
+        let select = sqlx::query_scalar(
+            "SELECT path FROM exceptions WHERE company_id = $1 AND list_id = $2 AND kind = 'deleted'
+             ORDER BY position LIMIT $3",
+        );
+        let paths: Vec<Vec<u8>> = select.bind(company).bind(attachment).bind(most as i64).fetch_all(&self.0).await?;
+        Ok(paths.into_iter().map(|path| OsString::from_vec(path).into()).collect())
     }
 
     /// Stores an added attachment under its caller's id, or finds the one that an earlier try stored.

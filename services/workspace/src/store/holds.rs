@@ -1,4 +1,4 @@
-//! The steps of a hold that also touch other tables: taking, filling, checkpoints, closing and attesting.
+//! The steps of a hold that also touch other tables: taking, filling, checkpoints, tombstones and attesting.
 
 use anyhow::anyhow;
 use belay_api::Refusal;
@@ -67,8 +67,8 @@ impl Store {
         Ok(Taken::Epoch(epoch.cast_unsigned()))
     }
 
-    /// Closes a hold, and begins a save of it. One that was never taken gets a tombstone, which refuses a late `TakeHold`.
-    pub async fn close(&self, actor: &Actor, reference: &HoldRef) -> Result<Hold> {
+    /// Locks a hold. One that was never taken gets a tombstone, which refuses a late `TakeHold`.
+    pub(super) async fn lock_or_forestall(&self, actor: &Actor, reference: &HoldRef) -> Result<Locked> {
         let HoldRef { key, workspace, task } = reference;
         let mut transaction = self.0.begin().await?;
         if !exists(&mut transaction, *key).await? {
@@ -82,9 +82,7 @@ impl Store {
                 audit(&mut transaction, actor, *workspace, Some(key.run), "hold_forestalled").await?;
             }
         }
-        let mut locked = Locked::load(transaction, *key).await?;
-        locked.hold.begin_save();
-        locked.commit(actor).await
+        Locked::load(transaction, *key).await
     }
 
     /// `base` is the base if it had to be made, and `other` the checkpoint that it resumes or the snapshot that it restores.

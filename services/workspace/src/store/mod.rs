@@ -13,6 +13,7 @@ pub mod packs;
 pub mod purge;
 pub mod retention;
 mod rows;
+pub mod saves;
 mod settle;
 pub mod snapshots;
 pub mod workspaces;

@@ -53,13 +53,13 @@ impl Store {
                    AND (sandboxes.state IN ('in_use', 'kept') AND settled_at <= clock() - make_interval(secs => $5)) IS NOT TRUE))
                ) AS each_need GROUP BY id
              )
-             SELECT position, s.id,
+             SELECT s.position, s.id,
                origin = 'attachment' OR (origin = 'merge' AND (settled_at IS NULL OR untidy) IS TRUE)
                  OR (needed.id IS NOT NULL AND origin <> 'merge'
-                   AND position = max(position) OVER (PARTITION BY s.id, origin IN ('attachment', 'merge'))) AS stays,
+                   AND s.position = max(s.position) OVER (PARTITION BY s.id, origin IN ('attachment', 'merge'))) AS stays,
                origin = 'attachment' OR (origin <> 'merge' AND is_held IS FALSE) AS is_for_good,
                origin <> 'merge'
-                 AND (origin <> 'checkpoint' OR rank() OVER (PARTITION BY s.run_id, origin ORDER BY position DESC) <= $4)
+                 AND (origin <> 'checkpoint' OR rank() OVER (PARTITION BY s.run_id, origin ORDER BY s.position DESC) <= $4)
                  AND (greatest(created_at, settled_at) > clock() - make_interval(secs => $3) OR (state <> 'settled') IS TRUE) AS is_recent
              FROM snapshots s LEFT JOIN needed USING (id) LEFT JOIN holds h USING (company_id, run_id)
              WHERE s.company_id = $1 AND s.workspace_id = $2",

@@ -97,8 +97,8 @@ impl Store {
              FROM snapshots s JOIN workspaces w ON (w.company_id, w.id) = (s.company_id, s.workspace_id)
              LEFT JOIN holds h ON (h.company_id, h.run_id, h.exported) = (s.company_id, s.run_id, s.id) AND origin IN ('run', 'restore')
              LEFT JOIN sandboxes x ON (x.company_id, x.run_id) = (h.company_id, h.run_id)
-             WHERE s.company_id = $1 AND s.workspace_id = $2 AND position < $3 AND origin NOT IN ('attachment', 'merge')
-             ORDER BY position DESC LIMIT $4",
+             WHERE s.company_id = $1 AND s.workspace_id = $2 AND s.position < $3 AND origin NOT IN ('attachment', 'merge')
+             ORDER BY s.position DESC LIMIT $4",
         );
         let select = select.bind(company).bind(workspace).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit());
         let mut rows: Vec<Listed> = select.fetch_all(&self.0).await?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use belay_api::{Reason, Refusal};
 use belay_git::Worktree;
 use belay_service::guard::{self, Actor, Privacy};
+use belay_service::input::Page;
 use belay_service::receipt::Receipt;
 use belay_service::{CompanyId, Result, RunId, WorkspaceId, database, wake};
 use belay_snapshot::{Saved, SnapshotId};
@@ -62,6 +63,8 @@ pub type Source = (WorkspaceId, Saved);
 
 #[derive(sqlx::FromRow)]
 struct Row {
+    id: WorkspaceId,
+    position: i64,
     name: Option<String>,
     directory: Option<Vec<u8>>,
     epoch: i64,
@@ -77,6 +80,31 @@ struct Row {
     privacy: Privacy,
 }
 
+impl Row {
+    fn into_workspace(self) -> Result<Workspace> {
+        let directory = self.directory.map(path_from_column);
+        let worktree = self.repository.map(path_from_column).zip(directory.clone()).zip(self.base_ref.zip(self.branch));
+        Ok(Workspace {
+            id: self.id,
+            name: self.name,
+            directory,
+            worktree: worktree.map(|((repository, directory), (base_ref, branch))| Worktree {
+                repository,
+                directory,
+                base_ref,
+                branch,
+            }),
+            excludes: self.excludes,
+            epoch: self.epoch.cast_unsigned(),
+            head: self.head.as_deref().map(parse).transpose()?,
+            device: self.device,
+            holder: self.holder,
+            start_from_checkpoint: self.start_from_checkpoint,
+            privacy: self.privacy,
+        })
+    }
+}
+
 fn path_to_column(path: &Path) -> Vec<u8> {
     path.join("").into_os_string().into_vec()
 }
@@ -88,6 +116,17 @@ pub(super) fn path_from_column(bytes: Vec<u8>) -> PathBuf {
 impl Store {
     pub async fn workspace(&self, company: CompanyId, id: WorkspaceId) -> Result<Workspace> {
         read(&mut *self.0.acquire().await?, company, id).await
+    }
+
+    /// The rows that a page is made from, newest first, each with its position.
+    pub async fn workspaces(&self, company: CompanyId, page: &Page<i64>) -> Result<Vec<(i64, Workspace)>> {
+        let select = sqlx::query_as(
+            "SELECT *, (SELECT run_id FROM holds WHERE company_id = $1 AND workspace_id = w.id AND state <> 'settled') AS holder
+             FROM workspaces w WHERE company_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
+        );
+        let select = select.bind(company).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit());
+        let rows: Vec<Row> = select.fetch_all(&self.0).await?;
+        rows.into_iter().map(|row| Ok((row.position, row.into_workspace()?))).collect()
     }
 
     pub async fn find(&self, company: CompanyId, kind: &Kind) -> Result<Option<WorkspaceId>> {
@@ -259,25 +298,5 @@ pub(super) async fn read(connection: &mut PgConnection, company: CompanyId, id: 
     .bind(id)
     .fetch_optional(connection)
     .await?;
-    let row = row.ok_or_else(|| Refusal::not_found("workspace", id))?;
-    let directory = row.directory.map(path_from_column);
-    let worktree = row.repository.map(path_from_column).zip(directory.clone()).zip(row.base_ref.zip(row.branch));
-    Ok(Workspace {
-        id,
-        name: row.name,
-        directory,
-        worktree: worktree.map(|((repository, directory), (base_ref, branch))| Worktree {
-            repository,
-            directory,
-            base_ref,
-            branch,
-        }),
-        excludes: row.excludes,
-        epoch: row.epoch.cast_unsigned(),
-        head: row.head.as_deref().map(parse).transpose()?,
-        device: row.device,
-        holder: row.holder,
-        start_from_checkpoint: row.start_from_checkpoint,
-        privacy: row.privacy,
-    })
+    row.ok_or_else(|| Refusal::not_found("workspace", id))?.into_workspace()
 }

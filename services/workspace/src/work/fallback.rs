@@ -44,9 +44,14 @@ impl Work {
             let owed = Some(Owed { why: "the provider asked not to be called yet".into(), evidence: None });
             return self.store.abandon(actor, key, &Capture { owed, ..Capture::default() }, false).await;
         }
-        hold = self.stop_if_possible(hold).await;
+        if provider == Provider::Call {
+            hold = self.stop_if_possible(hold).await;
+        }
+        if hold.next_step() == Step::SettleUnused {
+            return self.settle_unused(actor, key).await;
+        }
         // Each of these has a better ending within reach, and a copy-back may have begun. So it gets one more try.
-        if matches!(hold.next_step(), Step::SettleUnused | Step::SettleLost | Step::Apply(..)) {
+        if matches!(hold.next_step(), Step::SettleLost | Step::Apply(..)) {
             match self.save(actor, hold, job).await {
                 Ok(settled) => return Ok(settled),
                 Err(error) => tracing::warn!(%error, "the last try before the fallback failed"),
@@ -76,13 +81,6 @@ impl Work {
         let hold = self.without_copier(hold).await?;
         let untidy = self.files.has_journal(hold.key.run);
         self.store.change(actor, hold.key, |hold| hold.release(untidy)).await
-    }
-
-    async fn stop_if_possible(&self, hold: Hold) -> Hold {
-        match hold.sandbox.as_ref().filter(|_| hold.proof.is_none()) {
-            Some(sandbox) => self.stop(&hold, &sandbox.incarnation).await.unwrap_or(hold),
-            None => hold,
-        }
     }
 
     /// What it cannot get stays owed, with the reason. Only the current save may say that: another was not let try.

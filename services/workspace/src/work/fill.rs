@@ -95,6 +95,10 @@ impl Work {
             return Err(belay_service::input::invalid("merge_base_snapshot_id", "be for a restore").into());
         }
         self.store.check_snapshot(hold.key.company, hold.workspace, snapshot).await?;
+        self.account_for(hold, snapshot, job).await
+    }
+
+    async fn account_for(&self, hold: &Hold, snapshot: SnapshotId, job: &Arc<Job>) -> Result<Saved> {
         let hold = hold.clone();
         self.on_disk(job, move |files, _| files.account_for(&hold, snapshot)).await
     }
@@ -144,12 +148,13 @@ impl Work {
         let restored = if let Incarnation::Snapshot(snapshot) = incarnation { Some(*snapshot) } else { None };
         if let Some(snapshot) = restored {
             // Nothing else would read its data before it became the head.
-            let repository = self.files.repository(company, hold.workspace);
-            self.on_disk(job, move |_, progress| repository.verify_with(snapshot, progress).map_err(storage)).await?;
+            let repository = self.files.repository_of(hold);
+            self.on_disk(job, move |_, progress| repository.verify(snapshot, progress).map_err(storage)).await?;
         }
-        let (other, own) = (restored.or(base.filled.resumed.map(|(_, checkpoint)| checkpoint)), hold.clone());
-        let other =
-            self.on_disk(job, move |files, _| other.map(|other| files.account_for(&own, other)).transpose()).await?;
+        let other = match restored.or(base.filled.resumed.map(|(_, checkpoint)| checkpoint)) {
+            Some(snapshot) => Some(self.account_for(hold, snapshot, job).await?),
+            None => None,
+        };
 
         let (hold, source) = (hold.clone(), base.clone());
         match incarnation {
@@ -179,9 +184,8 @@ impl Work {
 
     fn archive(&self, hold: Hold, base: Base) -> Pieces {
         self.files.write_pieces(move |files, out| {
-            let repository = files.repository(hold.key.company, hold.workspace);
             files.with_unsaved(&hold, &base, |scope| {
-                repository.export_within(base.filled.contents(), scope, out).map_err(storage)
+                files.repository_of(&hold).export_within(base.filled.contents(), scope, out).map_err(storage)
             })
         })
     }

@@ -7,21 +7,20 @@ mod catch_up;
 mod collect;
 mod fallback;
 mod fill;
+mod join;
 mod mark;
 mod pods;
 mod proof;
 mod purge;
+mod remove;
 mod save;
 mod source;
 mod worktree;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use belay_api::Refusal;
-use belay_client::Backoff;
-use belay_service::guard::Actor;
 use belay_service::{Goal, Result};
 use belay_snapshot::{Progress, SnapshotId};
 use tokio::sync::OnceCell;
@@ -109,29 +108,5 @@ impl Work {
         job.unless_cancelled(self.check_store()).await??;
         let watched = job.clone();
         job.unless_stalled(self.settings.stall, self.files.blocking(move |files| work(files, &watched.progress))).await
-    }
-
-    /// The only way to a sandbox's destruction. One is spent only by the commit that settles its files, and for good.
-    ///
-    /// Clean-up keeps nobody waiting, so it goes on in the background until it works.
-    fn remove_if_spent(&self, hold: &Hold) {
-        let Some(sandbox) = hold.sandbox.clone().filter(|sandbox| sandbox.state == SandboxState::Spent) else { return };
-        let (work, key) = (self.clone(), hold.key);
-        let remove = async move || {
-            match &sandbox.incarnation {
-                Incarnation::External(external) => work.providers.destroy(external).await?,
-                Incarnation::Pod(pod) => work.pods()?.destroy(pod, sandbox.filled.is_some()).await?,
-                Incarnation::Local(_) | Incarnation::Snapshot(_) => {}
-            }
-            work.files.blocking(move |files| files.remove_sandbox(key.run)).await?;
-            work.store.update(&Actor::system(key.company), key, Hold::mark_removed).await
-        };
-        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
-            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
-            while let Err(error) = remove.clone()().await {
-                tracing::warn!(%error, run = %key.run, "cannot remove a sandbox");
-                backoff.wait().await;
-            }
-        }));
     }
 }

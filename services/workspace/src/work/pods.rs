@@ -66,15 +66,13 @@ impl Work {
         }
     }
 
-    /// Nobody waits for this. If the process dies first, the next one finds the proof and does it.
+    /// Removes a pod's finalizer.
     pub(super) fn release_pod(&self, incarnation: &Incarnation) {
         let (Incarnation::Pod(pod), Some(pods)) = (incarnation.clone(), self.pods.clone()) else { return };
-        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
-            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
-            while let Err(error) = pods.cluster.release(&pod).await {
-                tracing::warn!(%error, run = %pod.run, "cannot remove a pod's finalizer");
-                backoff.wait().await;
-            }
-        }));
+        self.clean_up(
+            pod.run.into(),
+            "remove a pod's finalizer",
+            move |_| async move { Ok(pods.release(&pod).await?) },
+        );
     }
 }

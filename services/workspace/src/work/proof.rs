@@ -53,10 +53,15 @@ impl Work {
     }
 
     fn proven(&self, key: HoldKey, incarnation: &Incarnation) {
+        self.end_search(key);
+        self.release_pod(incarnation);
+    }
+
+    /// Seeks the sandbox's proof no more.
+    pub(super) fn end_search(&self, key: HoldKey) {
         if let Some(search) = self.searches[0].get(key) {
             search.job.cancel();
         }
-        self.release_pod(incarnation);
     }
 
     async fn tell_to_stop(&self, hold: &Hold, incarnation: &Incarnation) -> Liveness {
@@ -88,6 +93,14 @@ impl Work {
         self.require_proof(hold, incarnation, liveness)
             .await
             .inspect_err(|error| self.seek_proof(hold.clone(), incarnation.clone(), retry_after(error)))
+    }
+
+    /// The same, for work that can do without the proof.
+    pub(super) async fn stop_if_possible(&self, hold: Hold) -> Hold {
+        match hold.sandbox.as_ref().filter(|_| hold.proof.is_none()) {
+            Some(sandbox) => self.stop(&hold, &sandbox.incarnation).await.unwrap_or(hold),
+            None => hold,
+        }
     }
 
     /// When a local sandbox's keeper ends, stops what is left and stores the proof, which tells recovery at once.
@@ -221,6 +234,6 @@ impl Work {
     }
 }
 
-fn retry_after(error: &Error) -> Option<Duration> {
+pub(super) fn retry_after(error: &Error) -> Option<Duration> {
     if let Error::Refused(refusal) = error { refusal.retry_after } else { None }
 }

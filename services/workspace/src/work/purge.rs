@@ -3,7 +3,6 @@
 //! Each step is safe to repeat. What a call leaves undone, any replica does at its next round of collection.
 
 use anyhow::Context;
-use belay_api::Reason;
 use belay_service::database::until_no_race;
 use belay_service::guard::Actor;
 use belay_service::{CompanyId, Result};
@@ -12,7 +11,6 @@ use uuid::Uuid;
 
 use super::{Thoroughness, Work};
 use crate::hold::{Hold, HoldKey};
-use crate::sandbox::{Incarnation, SandboxState};
 use crate::store::purge::{Purge, Scope};
 
 impl Work {
@@ -47,7 +45,7 @@ impl Work {
         let mut sandboxes = Ok(());
         for hold in self.store.holds_with_files(purge).await? {
             let hold = self.give_up_files(&actor, hold).await?;
-            sandboxes = sandboxes.and(self.destroy_sandbox(&actor, hold).await);
+            sandboxes = sandboxes.and(self.remove(&hold).await);
         }
         let runs = until_no_race(|| self.store.erase_rows(purge)).await?;
         self.files.blocking(move |files| runs.into_iter().try_for_each(|run| files.erase_run(run))).await?;
@@ -82,25 +80,8 @@ impl Work {
             // It can record nothing now, so only its end matters.
             let _ = capture.outcome.await;
         }
+        // Its failure may name a path.
+        self.store.forget_save(key, hold.save).await?;
         Ok(hold)
-    }
-
-    async fn destroy_sandbox(&self, actor: &Actor, hold: Hold) -> Result<()> {
-        let Some(sandbox) = hold.sandbox.filter(|sandbox| sandbox.state == SandboxState::Spent) else { return Ok(()) };
-        let run = hold.key.run;
-        match &sandbox.incarnation {
-            incarnation if self.is_elsewhere(incarnation) => {
-                let why =
-                    format!("the sandbox of run {run} is on another machine: repeat the call once that has erased it");
-                return Err(Reason::StorageFailed.because(why).into());
-            }
-            // What still runs there could write the files again.
-            Incarnation::Local(local) if hold.proof.is_none() => _ = local.stop(self.settings.stop_patience).await,
-            Incarnation::External(external) => self.providers.destroy(external).await?,
-            Incarnation::Pod(pod) => self.pods()?.destroy(pod, sandbox.filled.is_some()).await?,
-            Incarnation::Local(_) | Incarnation::Snapshot(_) => {}
-        }
-        self.files.blocking(move |files| files.remove_sandbox(run)).await?;
-        self.store.update(actor, hold.key, Hold::mark_removed).await.map(drop)
     }
 }

@@ -3,24 +3,26 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use belay_api::Refusal;
 use belay_kubernetes::Saver;
 use belay_service::guard::Actor;
 use belay_service::{Goal, HoldOutcome, Result};
 use belay_snapshot::SnapshotId;
 use tokio::time::timeout;
 
+use super::join::{Turn, joins};
 use super::{Provider, Work};
 use crate::archive::Pieces;
 use crate::files::{Export, Merged};
 use crate::flights::{Flight, Job};
-use crate::hold::{Hold, Step};
+use crate::hold::{Hold, HoldKey, Step};
 use crate::metrics;
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::HoldRef;
 use crate::store::packs::RepositoryKey;
 
 impl Work {
-    /// Starts settling a hold, or joins that. A save in flight gives way to any other goal.
+    /// Starts settling a hold, or joins that, on whichever replica. A save in flight gives way to any other goal.
     pub async fn settle(
         &self,
         actor: Actor,
@@ -33,20 +35,23 @@ impl Work {
             let (work, actor, reference) = (self.clone(), actor.clone(), reference.clone());
             let flight = self.saves.join_or_start(key, goal, |job| async move {
                 let attempt = || async {
-                    let hold = work.close(&actor, &reference).await?;
-                    job.save.store(hold.save, Relaxed);
-                    match goal {
-                        Goal::Save => work.save(&actor, hold, &job).await,
-                        Goal::Fallback => work.fall_back(&actor, hold, provider, &job).await,
-                        Goal::Capture => work.capture_owed(&actor, hold, &job).await,
-                        Goal::Release => work.release(&actor, hold).await,
+                    let hold = match work.take_turn(&actor, &reference, goal, &job).await? {
+                        Turn::Own(hold) => hold,
+                        Turn::Followed(settled) => return Ok(settled),
+                    };
+                    // Unoptimized, each future around this large one would take another copy of it on the stack.
+                    let pursuit = Box::pin(work.pursue(&actor, hold, (goal, provider), &job));
+                    tokio::select! {
+                        outcome = metrics::save(goal, pursuit) => outcome,
+                        never = work.show_life(key, &job) => match never {},
                     }
                 };
                 let repository = RepositoryKey { company: key.company, workspace: reference.workspace };
-                let attempt = metrics::save(goal, work.despite_collection(repository, attempt));
-                attempt.await.inspect(|hold| work.remove_if_spent(hold))
+                let outcome = work.despite_collection(repository, attempt).await.map_err(Refusal::from);
+                work.tell_end(key, &job, outcome.as_ref().err()).await;
+                Ok(outcome.inspect(|hold| work.remove_if_spent(hold))?)
             });
-            if flight.kind == goal || goal == Goal::Save {
+            if joins(goal, flight.kind) {
                 return Ok(flight);
             }
             if flight.kind == Goal::Save {
@@ -59,8 +64,14 @@ impl Work {
         }
     }
 
-    async fn close(&self, actor: &Actor, reference: &HoldRef) -> Result<Hold> {
-        let hold = self.store.close(actor, reference).await?;
+    /// Works on a hold whose current save this job is.
+    async fn pursue(
+        &self,
+        actor: &Actor,
+        hold: Hold,
+        (goal, provider): (Goal, Provider),
+        job: &Arc<Job>,
+    ) -> Result<Hold> {
         // Neither can be recorded any more, and their callers hear that.
         if let Some(checkpoint) = self.checkpoints.get(hold.key) {
             checkpoint.job.cancel();
@@ -69,7 +80,16 @@ impl Work {
             fill.job.cancel();
             let _ = fill.outcome.await;
         }
-        Ok(hold)
+        match goal {
+            Goal::Save => self.save(actor, hold, job).await,
+            Goal::Fallback => self.fall_back(actor, hold, provider, job).await,
+            Goal::Capture => self.capture_owed(actor, hold, job).await,
+            Goal::Release => self.release(actor, hold).await,
+        }
+    }
+
+    pub(super) async fn settle_unused(&self, actor: &Actor, key: HoldKey) -> Result<Hold> {
+        self.store.change(actor, key, |hold| hold.settle(HoldOutcome::Unused).map(drop)).await
     }
 
     pub(super) async fn save(&self, actor: &Actor, mut hold: Hold, job: &Arc<Job>) -> Result<Hold> {
@@ -78,7 +98,9 @@ impl Work {
             hold = match hold.next_step() {
                 Step::Stop(incarnation) => job.unless_cancelled(self.stop(&hold, &incarnation)).await??,
                 Step::SettleUnused => {
-                    self.store.change(actor, key, |hold| hold.settle(HoldOutcome::Unused).map(drop)).await?
+                    // The hold needs no proof, but the board does if the run's outcome is unknown. So it gets one try.
+                    job.unless_cancelled(self.stop_if_possible(hold)).await?;
+                    self.settle_unused(actor, key).await?
                 }
                 Step::SettleLost => {
                     let checkpoint = self.attach_checkpoint(&hold, job).await?;

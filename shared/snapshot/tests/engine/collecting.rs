@@ -66,7 +66,7 @@ fn a_repack_keeps_what_is_live_and_nothing_else() {
     let size = move_everything(&f, new.id) as usize;
     assert!((LIVE..LIVE + 3000).contains(&size), "{size}");
     assert_eq!(describe(&f.fill(new.id)), describe(&f.work));
-    assert!(matches!(f.repository.verify(old.id), Err(Error::MissingBlob { .. })));
+    assert!(matches!(f.repository.verify(old.id, &Progress::default()), Err(Error::MissingBlob { .. })));
     assert_eq!(f.save(), Saved { stored_bytes: 0, packs: f.packs(), ..new });
 }
 
@@ -121,5 +121,5 @@ fn of_two_copies_one_is_live_and_never_a_damaged_one() {
     damage(&f, used, 3);
     assert!(matches!(census(&f, &[old.id]), Err(Error::DamagedPack { pack, .. }) if pack == used));
     f.repository.delete(&[used]).unwrap();
-    f.repository.verify(old.id).unwrap();
+    f.repository.verify(old.id, &Progress::default()).unwrap();
 }

@@ -209,15 +209,15 @@ fn verifying_finds_damage_in_file_data() {
     let f = Fixture::new();
     f.write("dir/file", noise(1, 3 * MIB));
     let saved = f.save();
-    f.repository.verify(saved.id).unwrap();
+    f.repository.verify(saved.id, &Progress::default()).unwrap();
 
     let path = f.pack_path(saved.packs[0]);
     let mut pack = fs::read(&path).unwrap();
     pack[2 * MIB] ^= 1;
     fs::write(&path, pack).unwrap();
-    assert!(matches!(f.repository.verify(saved.id), Err(Error::DamagedPack { .. })));
+    assert!(matches!(f.repository.verify(saved.id, &Progress::default()), Err(Error::DamagedPack { .. })));
     fs::remove_file(path).unwrap();
-    assert!(matches!(f.repository.verify(saved.id), Err(Error::MissingBlob { .. })));
+    assert!(matches!(f.repository.verify(saved.id, &Progress::default()), Err(Error::MissingBlob { .. })));
 }
 
 #[test]
