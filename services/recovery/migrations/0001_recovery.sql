@@ -30,12 +30,50 @@ CREATE TABLE gates (
     person      text,
     -- How far in the order of its waiters the release has come.
     released_to timestamptz,
+    -- If Belay closed it for a run of failures, what it shows of its row in `outages`.
+    outage_phase         text,
+    outage_began_at      timestamptz,
+    outage_next_at       timestamptz,
+    outage_failed_probes integer,
     PRIMARY KEY (company_id, scope, key, kind),
+    CONSTRAINT a_shown_outage_is_whole
+        CHECK (num_nulls(outage_phase, outage_began_at, outage_next_at, outage_failed_probes) IN (0, 4)),
     -- P7. The whole board answers for a fence.
-    CONSTRAINT a_gate_has_an_end_or_a_person CHECK (until IS NOT NULL OR person IS NOT NULL OR kind = 'fence')
+    CONSTRAINT a_gate_has_an_end_or_a_person CHECK (num_nonnulls(until, person, outage_next_at) > 0 OR kind = 'fence')
 );
 CREATE INDEX gates_by_end ON gates (until) WHERE until IS NOT NULL;
 CREATE INDEX gates_in_order ON gates (company_id, position);
+
+-- A provider account whose latest runs failed, or that has an outage. A healthy account has no row.
+CREATE TABLE outages (
+    company_id      uuid NOT NULL,
+    account         text NOT NULL,
+    -- The tasks that have failed since its last success, and when.
+    failed_task_ids text[] NOT NULL DEFAULT '{}',
+    failed_at       timestamptz[] NOT NULL DEFAULT '{}',
+    -- When it next needs the worker.
+    due_at          timestamptz,
+    phase           text CHECK (phase IN ('closed', 'probing', 'resuming')),
+    began_at        timestamptz,
+    next_at         timestamptz,
+    failed_probes   integer,
+    round_began_at  timestamptz,
+    round_reached   timestamptz,
+    untested_since  timestamptz,
+    probe_task_id   text,
+    probe_run_id    uuid,
+    batch_size      bigint CHECK (batch_size > 0),
+    batch_unheard   bigint,
+    released_to     timestamptz,
+    PRIMARY KEY (company_id, account),
+    CONSTRAINT each_failure_has_a_time CHECK (cardinality(failed_task_ids) = cardinality(failed_at)),
+    CONSTRAINT an_outage_is_whole CHECK (num_nulls(phase, began_at, next_at, failed_probes, round_began_at) IN (0, 5)),
+    CONSTRAINT only_probing_has_a_probe CHECK ((phase = 'probing') = (probe_task_id IS NOT NULL)),
+    CONSTRAINT only_resuming_has_a_batch CHECK ((phase = 'resuming') = (num_nulls(batch_size, batch_unheard) = 0)),
+    -- P7. A live run has deadlines of its own.
+    CONSTRAINT an_outage_has_a_next_step CHECK (phase IS NULL OR due_at IS NOT NULL OR probe_run_id IS NOT NULL)
+);
+CREATE INDEX outages_by_time ON outages (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE connections (
     company_id   uuid NOT NULL,
@@ -95,23 +133,32 @@ CREATE TABLE tasks (
     agent_runs            integer NOT NULL DEFAULT 0,
     reset_at              timestamptz,
     stopped               boolean NOT NULL DEFAULT false,
+    decisions             bigint NOT NULL DEFAULT 0,
     latest_run_id         uuid,
     episode_used          integer,
     episode_allowed       integer,
     episode_repairs       integer,
     episode_rate_limits   integer,
+    episode_excused       integer,
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, parent_id) REFERENCES tasks,
     CONSTRAINT a_conversation_has_its_connection FOREIGN KEY (company_id, connection_id) REFERENCES connections,
     CONSTRAINT a_conversation_is_whole CHECK ((conversation_id IS NULL) = (num_nulls(connection_id, conversation_owner) = 2)),
     CONSTRAINT one_assignee CHECK (agent_id IS NULL OR assignee_person IS NULL),
     CONSTRAINT an_episode_is_whole
-        CHECK (num_nulls(episode_used, episode_allowed, episode_repairs, episode_rate_limits) IN (0, 4)),
+        CHECK (num_nulls(episode_used, episode_allowed, episode_repairs, episode_rate_limits, episode_excused) IN (0, 5)),
     CONSTRAINT an_episode_keeps_its_budget CHECK (episode_used <= episode_allowed)
 );
 CREATE INDEX tasks_in_order ON tasks (company_id, position);
 CREATE INDEX tasks_by_parent ON tasks (company_id, parent_id, position) WHERE parent_id IS NOT NULL;
 CREATE INDEX tasks_by_connection ON tasks (company_id, connection_id) WHERE connection_id IS NOT NULL;
+CREATE INDEX tasks_that_may_be_private ON tasks (company_id, id) INCLUDE (private, parent_id)
+    WHERE private OR parent_id IS NOT NULL;
+CREATE INDEX tasks_with_blockers ON tasks (company_id) WHERE blocker_ids <> '{}' AND status NOT IN ('done', 'cancelled');
+CREATE INDEX tasks_stopped ON tasks (company_id, id) WHERE stopped AND status NOT IN ('done', 'cancelled');
+-- A mistyped id keeps its start or its end, and so is a neighbour of the right one in one of these orders.
+CREATE INDEX tasks_by_start_of_id ON tasks (company_id, lower(id COLLATE "C"));
+CREATE INDEX tasks_by_end_of_id ON tasks (company_id, reverse(lower(id COLLATE "C")));
 CREATE UNIQUE INDEX one_task_per_conversation ON tasks (company_id, conversation_id) WHERE conversation_id IS NOT NULL;
 
 CREATE TABLE continuations (
@@ -121,7 +168,7 @@ CREATE TABLE continuations (
     agent_id             text NOT NULL,
     cause                text NOT NULL CHECK (cause IN (
         'requested', 'failed_run', 'repair', 'unsaved_result', 'retry', 'reconstruction', 'rate_limit', 'message',
-        'agent_message', 'monitor', 'unblocked', 'resolution', 'reconciliation')),
+        'agent_message', 'monitor', 'unblocked', 'resolution', 'reconciliation', 'outage')),
     instruction          text CHECK (instruction IN ('name_next_step', 'name_reviewer')),
     asker_kind           text CHECK (asker_kind IN ('person', 'agent')),
     asker_id             uuid,
@@ -155,7 +202,7 @@ CREATE TABLE continuations (
     CONSTRAINT a_wait_has_a_reason CHECK ((state = 'waiting') = (wait_reason IS NOT NULL)),
     CONSTRAINT only_an_offer_has_a_turn CHECK (turn_until IS NULL OR state = 'offered'),
     CONSTRAINT an_automatic_one_has_a_source
-        CHECK (cause NOT IN ('failed_run', 'repair', 'unsaved_result', 'rate_limit') OR source_run_id IS NOT NULL),
+        CHECK (cause NOT IN ('failed_run', 'repair', 'unsaved_result', 'rate_limit', 'outage') OR source_run_id IS NOT NULL),
     CONSTRAINT an_offer_has_a_time CHECK ((state = 'offered') = (offered_at IS NOT NULL)),
     CONSTRAINT only_a_repair_has_an_instruction CHECK ((cause = 'repair') = (instruction IS NOT NULL))
 );
@@ -163,7 +210,7 @@ CREATE UNIQUE INDEX one_open_continuation_per_task ON continuations (company_id,
     WHERE state IN ('waiting', 'offered');
 -- P5: one cause admits at most one continuation.
 CREATE UNIQUE INDEX one_continuation_per_cause ON continuations (company_id, source_run_id)
-    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction', 'rate_limit', 'reconciliation');
+    WHERE cause IN ('failed_run', 'repair', 'unsaved_result', 'reconstruction', 'rate_limit', 'reconciliation', 'outage');
 CREATE INDEX continuations_in_line ON continuations (company_id, line_workspace_id, (turn_until IS NULL), queued_at, id)
     WHERE line_workspace_id IS NOT NULL;
 CREATE INDEX continuations_waiting ON continuations (company_id, wait_reason, wait_key, queued_at, id)
@@ -221,6 +268,7 @@ CREATE UNIQUE INDEX one_live_run_per_task ON runs (company_id, task_id) WHERE st
 CREATE UNIQUE INDEX one_holder_per_workspace ON runs (company_id, workspace_id) WHERE holding;
 CREATE UNIQUE INDEX a_continuation_is_consumed_once ON runs (company_id, continuation_id) WHERE state <> 'undone';
 CREATE INDEX runs_live_by_agent ON runs (company_id, agent_id) WHERE state IN ('starting', 'running');
+CREATE INDEX runs_by_task ON runs (company_id, task_id, started_at);
 CREATE INDEX runs_unsettled ON runs (company_id, task_id) WHERE unsettled;
 
 -- What the board has said that a run did. New evidence reopens that once.
@@ -267,6 +315,8 @@ CREATE TABLE saves (
     conflicts        bigint NOT NULL,
     omitted          bigint NOT NULL,
     attachment_ids   uuid[] NOT NULL,
+    -- When its hold was settled. That began to wait at `opened_at`.
+    settled_at       timestamptz,
     PRIMARY KEY (company_id, run_id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
     CONSTRAINT an_active_save_is_due CHECK ((state IN ('complete', 'owed', 'lost')) = (due_at IS NULL)),
@@ -276,6 +326,7 @@ CREATE TABLE saves (
     -- P2.
     CONSTRAINT saved_files_have_a_proof CHECK (outcome <> 'saved' OR proof IS NOT NULL)
 );
+CREATE INDEX saves_by_settling ON saves (company_id, settled_at) WHERE settled_at IS NOT NULL;
 
 CREATE TABLE actions (
     company_id      uuid NOT NULL,
@@ -295,6 +346,8 @@ CREATE TABLE actions (
         'recovered', 'retired', 'attached', 'lost', 'repaired', 'retried', 'restored', 'blocked', 'false_positive',
         'cancelled', 'reconciled', 'no_replay')),
     resolved_to     text,
+    -- When it got its outcome.
+    settled_at      timestamptz,
     PRIMARY KEY (company_id, id),
     FOREIGN KEY (company_id, run_id) REFERENCES runs,
     CONSTRAINT an_owning_agent_is_named CHECK ((owner = 'agent') = (owner_agent_id IS NOT NULL)),
@@ -304,6 +357,8 @@ CREATE TABLE actions (
         CHECK ((kind = 'unknown_outcome') = (outcome IN ('reconciled', 'no_replay')))
 );
 CREATE INDEX actions_by_task ON actions (company_id, task_id, id);
+CREATE INDEX actions_by_opening ON actions (company_id, opened_at);
+CREATE INDEX actions_by_settling ON actions (company_id, settled_at) WHERE settled_at IS NOT NULL;
 CREATE INDEX actions_standing ON actions (company_id, id) WHERE outcome IS NULL OR outcome = 'no_replay';
 CREATE UNIQUE INDEX one_open_action_per_episode ON actions (company_id, task_id)
     WHERE outcome IS NULL AND kind NOT IN ('save', 'unclaimed');
@@ -446,6 +501,8 @@ CREATE TABLE events (
     run_id     uuid,
     kind       text NOT NULL,
     actor      text NOT NULL,
+    -- As it was then. Empty for Belay itself.
+    actor_name text NOT NULL DEFAULT '',
     note       text NOT NULL,
     at         timestamptz NOT NULL,
     PRIMARY KEY (company_id, number)

@@ -71,6 +71,7 @@ pub struct Server {
     routes: RoutesBuilder,
     names: Vec<&'static str>,
     http: axum::Router,
+    site: Option<axum::Router>,
     readiness: Readiness,
     connection_age: Duration,
 }
@@ -102,6 +103,11 @@ impl Server {
     /// Adds plain HTTP routes on the same port. The router's own fallback is not used.
     pub fn add_http(&mut self, router: axum::Router) {
         self.http = std::mem::take(&mut self.http).merge(router.reset_fallback());
+    }
+
+    /// Makes a web site all that this port serves, so that no reply goes around the site's own layers.
+    pub fn set_site(&mut self, site: axum::Router) {
+        self.site = Some(site);
     }
 
     /// Serves on a listener until `shutdown`.
@@ -152,7 +158,8 @@ impl Server {
         self.add(reflection);
         self.add(old_reflection);
 
-        let routes = self.routes.routes().into_axum_router().merge(self.http).fallback(unknown);
+        let routes =
+            self.site.unwrap_or_else(|| self.routes.routes().into_axum_router().merge(self.http).fallback(unknown));
         let mut builder = tonic::transport::Server::builder();
         if !self.connection_age.is_zero() {
             builder = builder.max_connection_age(self.connection_age);

@@ -49,7 +49,7 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    [decisions(), principals(), tokens(), recovery(), repairs(), deciding(), effects(), workspaces(), holds()]
+    [decisions(), principals(), tokens(), recovery(), repairs(), deciding(), board(), effects(), workspaces(), holds()]
         .into_iter()
         .flatten()
         .collect()
@@ -209,6 +209,19 @@ fn deciding() -> Vec<Row> {
     ]
 }
 
+fn board() -> Vec<Row> {
+    let task: Request = |it| json!({"task_id": it.task});
+    vec![
+        row("GetInbox", nothing),
+        row("GetOverview", nothing),
+        row("SuggestTasks", |_| json!({"task_id": "mistyped"})),
+        row("ListRuns", task),
+        row("ListAudit", |it| json!({"task_id": it.task, "page_size": 1})),
+        row("DiffAttachment", |it| json!({"task_id": it.task, "attachment_id": it.attachment})),
+        row("DiagnoseWorkspace", |it| json!({"workspace_id": it.workspace})),
+    ]
+}
+
 /// The live run's effect, which goes through the connector's connection.
 pub fn effect(it: &Ids) -> Value {
     json!({"task_id": it.task, "key": "post", "description": {"kind": "EFFECT_KIND_CHAT_POST", "connection_id": "chat"}})
@@ -246,6 +259,7 @@ fn workspaces() -> Vec<Row> {
         row("CreateWorkspace", |it| json!({"stored_name": it.fresh})),
         row("CreateWorkspace", |it| json!({"stored_name": it.task})).note("its name").apart(),
         row("GetWorkspace", |it| json!({"workspace_id": it.workspace, "company_id": it.company})),
+        row("ListWorkspaces", |_| json!({"page_size": 1})),
         row(
             "SetWorkspacePrivacy",
             |it| json!({"workspace_id": it.workspace, "privacy": {"private": it.private, "grantees": ["reader"]}}),
@@ -302,6 +316,10 @@ fn holds() -> Vec<Row> {
         row("FetchAttachments", |it| json!({"company_id": it.company, "task_id": it.task, "page_size": 1})),
         row(
             "FetchAttachmentFiles",
+            |it| json!({"company_id": it.company, "task_id": it.task, "attachment_id": it.attachment}),
+        ),
+        row(
+            "FetchAttachmentChanges",
             |it| json!({"company_id": it.company, "task_id": it.task, "attachment_id": it.attachment}),
         ),
         row("EraseTaskFiles", |it| json!({"company_id": it.company, "task_id": it.task})),

@@ -57,11 +57,13 @@ impl Api {
     }
 
     async fn who_am_i(&self, caller: Caller, _: WhoAmIRequest) -> Result<WhoAmIResponse> {
-        let now = self.authenticate(caller, AuthenticateRequest::default()).await?;
-        match now.rejection {
-            Some(rejection) => Err(rejection.reason().because(rejection.message).into()),
-            None => Ok(WhoAmIResponse { principal: now.principal, expire_time: now.expire_time }),
+        let (decider, subject) = self.subject(&caller, None).await?;
+        let now = decider.authenticate(AuthenticateRequest { subject }).await?;
+        if let Some(rejection) = now.rejection {
+            return Err(rejection.reason().because(rejection.message).into());
         }
+        let company_name = decider.store.company_name(scope(&caller)).await?;
+        Ok(WhoAmIResponse { principal: now.principal, expire_time: now.expire_time, company_name })
     }
 
     async fn authenticate(&self, caller: Caller, request: AuthenticateRequest) -> Result<AuthenticateResponse> {

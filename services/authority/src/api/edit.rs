@@ -81,7 +81,7 @@ impl Edit {
             return Ok(());
         }
         let rule = "only an owner or an instance admin may".into();
-        let answer = Answer { decision: Decision::Denied.into(), rule, grant: String::new() };
+        let answer = Answer { decision: Decision::Denied.into(), rule, ..Answer::default() };
         let (who, what) = ((scope(&self.caller), self.caller.principal()), about(&self.caller, &principal.name, None));
         self.decider.log.record("authority", who, Operation::ManageOwners, &what.resource(), &answer);
         Err(guard::denied::<op::ManageOwners>(&self.caller, &answer).into())

@@ -11,7 +11,7 @@ use cedar_policy::{
 use miette::Diagnostic;
 
 use super::entities::Types;
-use super::{Action, Policy};
+use super::{Action, Policy, alike};
 
 pub(super) const BUILT_IN: &str = include_str!("../../policy/belay.cedar");
 pub(super) const SCHEMA: &str = include_str!("../../policy/belay.cedarschema");
@@ -37,7 +37,7 @@ impl Policy {
             return Err(at_its_line(text, error));
         }
 
-        let (types, hierarchy) = (Types::new()?, schema.action_entities()?);
+        let (types, hierarchy, particular) = (Types::new()?, schema.action_entities()?, alike::exceptions(&rules)?);
         let action = |operation: Operation| {
             let uid = types.uid("Action", &operation.name());
             let groups = hierarchy.ancestors(&uid).with_context(|| format!("the schema lacks {uid}"))?;
@@ -47,7 +47,9 @@ impl Policy {
             let own = rules.policies().filter(|rule| covers(rule.action_constraint(), &uid, &groups));
             let rules = PolicySet::from_policies(own.cloned())?;
             let is_bounded = !matches!(operation, Operation::WhoAmI | Operation::ReportRun | Operation::ReportEffect);
-            anyhow::Ok((operation, Action { entity: Entity::new_no_attrs(uid, groups), grant, is_bounded, rules }))
+            let for_alike = !rules.policies().any(|rule| particular.contains(rule.id()));
+            let entity = Entity::new_no_attrs(uid, groups);
+            anyhow::Ok((operation, Action { entity, grant, is_bounded, for_alike, rules }))
         };
         let actions = Operation::all().map(action).collect::<Result<_, _>>()?;
         Ok(Self { actions, rules: names(text, &rules), types, authorizer: Authorizer::new() })

@@ -1,6 +1,7 @@
 //! A decision is a pure function of the identity, the operation and the facts. Cedar makes it, within three bounds that
 //! no policy file can move.
 
+mod alike;
 mod entities;
 mod load;
 #[cfg(test)]
@@ -34,6 +35,8 @@ struct Action {
     grant: String,
     /// Whether an agent needs its responsible person to have it too.
     is_bounded: bool,
+    /// Whether its rules treat tasks alike.
+    for_alike: bool,
     rules: PolicySet,
 }
 
@@ -44,7 +47,14 @@ impl Policy {
     /// The resource's company must be filled in.
     pub fn decide(&self, who: &Identity, operation: Operation, what: &Resource) -> anyhow::Result<Answer> {
         let action = self.action(operation)?;
-        let answer = |decision: Decision, rule| Answer { decision: decision.into(), rule, grant: action.grant.clone() };
+        // Whether a denial hides the task depends on the rules for reading it.
+        let for_alike = action.for_alike && self.action(Operation::ReadTask)?.for_alike;
+        let answer = |decision: Decision, rule| Answer {
+            decision: decision.into(),
+            rule,
+            grant: action.grant.clone(),
+            for_alike,
+        };
         if what.company_id != who.company().to_string() && !matches!(who, Identity::Service(_)) {
             match (what.company_id == CompanyId::INSTANCE.to_string(), operation) {
                 (true, Operation::WhoAmI | Operation::ManageInstance) => {}

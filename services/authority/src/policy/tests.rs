@@ -53,8 +53,8 @@ fn no_policy_gives_an_agent_more_than_its_responsible_person() {
     let policy = Policy::parse(&format!("{ANYTHING}\n{viewers}")).unwrap();
     let stop = |responsible| policy.decide(&agent(responsible), Operation::StopRun, &task(OURS)).unwrap();
     assert_eq!(stop(Some(person(Role::Operator))).rule, "the rule at line 1");
-    let denied =
-        Answer { decision: Decision::Denied.into(), rule: RESPONSIBLE_PERSON.into(), grant: "task:mutate".into() };
+    let (rule, grant) = (RESPONSIBLE_PERSON.into(), "task:mutate".into());
+    let denied = Answer { decision: Decision::Denied.into(), rule, grant, for_alike: true };
     assert_eq!(stop(Some(person(Role::Viewer))), denied);
     assert_eq!(stop(None).decision(), Decision::Hidden);
     let orphan =

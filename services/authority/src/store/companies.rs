@@ -13,6 +13,12 @@ impl Store {
         Ok(select.bind(company).fetch_one(&self.pool).await?)
     }
 
+    /// The instance's name is empty.
+    pub async fn company_name(&self, company: CompanyId) -> Result<String> {
+        let select = sqlx::query_scalar("SELECT name FROM companies WHERE id = $1").bind(company);
+        Ok(select.fetch_optional(&self.pool).await?.unwrap_or_default())
+    }
+
     pub async fn companies(&self, page: &Page<String>) -> Result<(Vec<(CompanyId, String)>, String)> {
         // The instance's row has the empty name, and so is on no page.
         let select = sqlx::query_as("SELECT id, name FROM companies WHERE name > $1 ORDER BY name LIMIT $2");

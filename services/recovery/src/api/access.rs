@@ -79,8 +79,7 @@ pub(super) fn asker(principal: &Principal) -> Asker {
         | PrincipalKind::Service
         | PrincipalKind::Unspecified => (AuthorKind::Agent, None),
     };
-    // A member may have the same name.
-    let name = if principal.visiting { format!("{} (instance admin)", principal.name) } else { principal.name.clone() };
+    let name = principal.shown_name();
     let manages_checkouts = principal.grants.iter().any(|grant| grant == "task:manage_checkouts");
     Asker { author: Author { kind, id, name }, in_run: principal.kind() == PrincipalKind::Run, manages_checkouts }
 }

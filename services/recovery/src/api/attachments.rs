@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use belay_api::Reason;
 use belay_api::recovery::*;
-use belay_api::workspace::{FetchAttachmentFilesRequest, FetchAttachmentsRequest, StoreAttachmentRequest};
+use belay_api::workspace::{
+    FetchAttachmentChangesRequest, FetchAttachmentChangesResponse, FetchAttachmentFilesRequest,
+    FetchAttachmentsRequest, StoreAttachmentRequest,
+};
 use belay_service::guard::{Caller, Permit, op};
 use belay_service::receipt::Receipt;
 use belay_service::{Error, Replies, Result, peek};
@@ -72,15 +75,36 @@ impl Api {
         caller: Caller,
         request: ListAttachmentsRequest,
     ) -> Result<ListAttachmentsResponse> {
-        let ListAttachmentsRequest { task_id, page_size, page_token } = request;
+        let ListAttachmentsRequest { task_id, page_size, page_token, newest_first } = request;
         let permit = self.permit_task(&caller, &task_id).await?;
         let Ok(mut holds) = self.workspace_for(&permit, &task_id).await?.holds() else {
             return Ok(ListAttachmentsResponse::default());
         };
-        let request =
-            FetchAttachmentsRequest { company_id: caller.company()?.to_string(), task_id, page_size, page_token };
+        let request = FetchAttachmentsRequest {
+            company_id: caller.company()?.to_string(),
+            task_id,
+            page_size,
+            page_token,
+            newest_first,
+        };
         let page = holds.fetch_attachments(request).await.map_err(failed)?.into_inner();
         Ok(ListAttachmentsResponse { attachments: page.attachments, next_page_token: page.next_page_token })
+    }
+
+    /// The workspace service knows whose the run's base is, so it is told who asks.
+    pub(super) async fn diff_attachment(
+        &self,
+        caller: Caller,
+        request: DiffAttachmentRequest,
+    ) -> Result<DiffAttachmentResponse> {
+        let DiffAttachmentRequest { task_id, attachment_id } = request;
+        let permit = self.permit_task(&caller, &task_id).await?;
+        let mut holds = self.workspace_for(&permit, &task_id).await?.holds()?;
+        let (company_id, reader) = (caller.company()?.to_string(), Some(caller.subject()));
+        let request = FetchAttachmentChangesRequest { company_id, task_id, attachment_id, reader };
+        let FetchAttachmentChangesResponse { changes, against_base, cut } =
+            holds.fetch_attachment_changes(request).await.map_err(failed)?.into_inner();
+        Ok(DiffAttachmentResponse { changes, against_base, cut })
     }
 
     pub(super) async fn read_attachment(

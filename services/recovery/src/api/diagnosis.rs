@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use belay_api::Refusal;
-use belay_api::authority::{PrincipalKind, Trust};
+use belay_api::authority::{Principal, PrincipalKind, Trust};
 use belay_api::recovery::diagnosis_service_server::DiagnosisService;
 use belay_api::recovery::{self as wire, *};
 use belay_api::time::timestamp;
@@ -14,14 +14,15 @@ use super::Api;
 use super::access::asker;
 use super::sight::read;
 use super::view::{number, text};
+use crate::Settings;
 use crate::rules::next::{Move, next_move};
 use crate::rules::{TaskState, usable};
 use crate::store::Store;
 
 const LONGEST_CHAIN: usize = 32;
-const MOST_NODES: usize = 100;
+pub(super) const MOST_NODES: usize = 100;
 /// Of the tasks that a walk could go on to, hidden ones included.
-const MOST_CANDIDATES: usize = 2_000;
+pub(super) const MOST_CANDIDATES: usize = 2_000;
 const SUBTREE_DEPTH: u32 = 8;
 const WAKES: (i32, usize) = (14, 50);
 const TITLE_CHARACTERS: usize = 200;
@@ -56,27 +57,9 @@ impl<'a> Walk<'a> {
         Ok(walk)
     }
 
-    /// An id that is Belay's own, for an unscoped reader of standard trust.
-    fn internal(&self, id: Option<impl ToString>) -> String {
-        let reader = self.permit.principal();
-        text(id.filter(|_| match reader.kind() {
-            PrincipalKind::Agent => reader.trust() == Trust::Standard && reader.task_ids.is_empty(),
-            PrincipalKind::Run => reader.trust() == Trust::Standard,
-            _ => true,
-        }))
-    }
-
     fn add(&mut self, state: TaskState, via: &str, depth: u32) {
-        let next = next_move(&state, &self.store.settings);
-        let node = Node {
-            task_id: state.task.id.clone(),
-            title: state.task.facts.title.chars().take(TITLE_CHARACTERS).collect(),
-            status: state.task.facts.status.into(),
-            run_id: self.internal(next.run),
-            r#move: Some(show(next)),
-            via_task_id: via.into(),
-            depth,
-        };
+        let node =
+            Node { via_task_id: via.into(), depth, ..node(&state, &self.store.settings, self.permit.principal()) };
         self.found.push((state, node));
     }
 
@@ -111,6 +94,31 @@ impl<'a> Walk<'a> {
 
     fn nodes(self) -> impl Iterator<Item = Node> {
         self.found.into_iter().map(|(_, node)| node)
+    }
+}
+
+/// Belay's own ids are for an unscoped reader of standard trust.
+pub(super) fn sees_internal_ids(reader: &Principal) -> bool {
+    match reader.kind() {
+        PrincipalKind::Agent => reader.trust() == Trust::Standard && reader.task_ids.is_empty(),
+        PrincipalKind::Run => reader.trust() == Trust::Standard,
+        _ => true,
+    }
+}
+
+pub(super) fn internal(reader: &Principal, id: Option<impl ToString>) -> String {
+    text(id.filter(|_| sees_internal_ids(reader)))
+}
+
+pub(super) fn node(state: &TaskState, settings: &Settings, reader: &Principal) -> Node {
+    let next = next_move(state, settings);
+    Node {
+        task_id: state.task.id.clone(),
+        title: state.task.facts.title.chars().take(TITLE_CHARACTERS).collect(),
+        status: state.task.facts.status.into(),
+        run_id: internal(reader, next.run),
+        r#move: Some(show(next)),
+        ..Node::default()
     }
 }
 
@@ -201,16 +209,16 @@ impl Api {
     async fn diagnose_wakes(&self, caller: Caller, request: DiagnoseWakesRequest) -> Result<DiagnoseWakesResponse> {
         let (walk, (days, most)) = (Walk::from(self, &caller, &request.task_id).await?, WAKES);
         let rows = walk.store.wakes(caller.company()?, &request.task_id, days, most as i64 + 1).await?;
-        let cut = rows.len() > most;
+        let (cut, reader) = (rows.len() > most, walk.permit.principal());
         let wakes = rows.into_iter().take(most).map(|row| Wake {
-            continuation_id: walk.internal(Some(row.id)),
+            continuation_id: internal(reader, Some(row.id)),
             cause: row.cause.into(),
             create_time: Some(timestamp(row.created_at)),
             asker_kind: number(row.asker_kind),
             asker_name: row.asker_name.unwrap_or_default(),
             state: row.state.into(),
             wait_reason: number(row.wait_reason),
-            run_id: walk.internal(row.run_id),
+            run_id: internal(reader, row.run_id),
             withdrawn_because: row.withdrawn_because.unwrap_or_default(),
         });
         Ok(DiagnoseWakesResponse { wakes: wakes.collect(), cut })

@@ -63,6 +63,7 @@ impl Api {
             until: asked.until_time.map(|time| input::time("gate.until_time", time)).transpose()?,
             person: input::optional_id("gate.person", &asked.person)?.or(setter),
             key: asked.key,
+            outage: None,
         };
         if gate.kind == GateKind::Fence {
             return Err(input::invalid("kind", "not be a fence, which only `belay fence` closes").into());

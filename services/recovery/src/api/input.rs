@@ -63,7 +63,7 @@ impl Api {
         let store = self.store.open(&self.permit_task::<op::ReadTask>(&caller, &request.task_id).await?);
         let page = Page::new(request.page_size, &request.page_token)?;
         let (state, messages, next_page_token) =
-            store.list_messages(caller.company()?, &request.task_id, &page).await?;
+            store.list_messages(caller.company()?, &request.task_id, (&page, request.newest_first)).await?;
         let view = View::new(&state, &store.settings);
         Ok(ListMessagesResponse {
             messages: messages.iter().map(|message| view.message(message)).collect(),

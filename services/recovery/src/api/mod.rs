@@ -2,6 +2,7 @@
 
 mod access;
 mod attachments;
+mod board;
 mod companies;
 mod diagnosis;
 mod effects;
@@ -17,6 +18,7 @@ mod runs;
 mod sight;
 mod streams;
 mod tasks;
+mod trail;
 mod view;
 mod worktrees;
 

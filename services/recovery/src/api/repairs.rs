@@ -85,7 +85,7 @@ impl Api {
             &actor,
             Load::task(&request.task_id),
             &receipt,
-            |state, moment| retry::retry(state, moment, seen, &asker),
+            |state, moment| retry::retry_unless_decided(state, moment, (seen, request.expected_decisions), &asker),
             |state, outcome| RetryTaskResponse {
                 outcome: outcome.into(),
                 task: Some(View::new(state, &store.settings).for_caller(permit.principal()).task()),

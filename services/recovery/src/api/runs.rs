@@ -194,9 +194,10 @@ impl Api {
                 report = report.with_details(Default::default());
             }
         }
+        let blames_provider = report.blames_provider() && store.settings.outage_failures > 0;
         let finish = store.command(
             &actor,
-            Load::run(&task, run),
+            Load { blames_provider, ..Load::run(&task, run) },
             &receipt,
             |state, moment| ending::finish(state, moment, run, report.clone()),
             |state, ()| FinishRunResponse { run: View::new(state, &store.settings).run(run) },

@@ -12,6 +12,7 @@ use super::Api;
 use super::access::asker;
 use super::repairs::{Asked, asked, text};
 use super::view::View;
+use crate::rules::note;
 use crate::rules::worktree::{self, Mend};
 use crate::store::Load;
 use crate::workspace::failed;
@@ -44,7 +45,7 @@ impl Api {
             let set =
                 SetBaseRefRequest { company_id, workspace_id, expected_base_ref: old.clone(), base_ref: new.clone() };
             self.workspace.open(&permit).holds()?.set_base_ref(set).await.map_err(failed)?;
-            Ok((format!("{old:?} to {new:?}"), RepairBaseRefResponse::default()))
+            Ok((format!("from {old:?} to {new:?}"), RepairBaseRefResponse::default()))
         };
         let reply = self.mend(&permit, &asked, &mend, change, |reply| &mut reply.task).await?;
         Ok(RepairBaseRefResponse { task: self.shown(&caller, reply.task).await })
@@ -79,7 +80,14 @@ impl Api {
             let (company_id, workspace_id) = (company.to_string(), workspace.to_string());
             let align = AlignBranchRequest { company_id, workspace_id, mode: mode.into(), fingerprint };
             let done = self.workspace.open(&permit).holds()?.align_branch(align).await.map_err(failed)?.into_inner();
-            let note = format!("{mode:?} {:?} {} {reason}", done.branch, done.rescue_ref);
+            let (branch, rescue) = (&done.branch, &done.rescue_ref);
+            let how = match mode {
+                BranchMode::Forward | BranchMode::Unspecified => format!("went forward to {branch:?}"),
+                BranchMode::Override => format!("adopted {branch:?} by override"),
+                BranchMode::Quarantine if rescue.is_empty() => format!("returned to {branch:?}"),
+                BranchMode::Quarantine => format!("kept the work on {rescue:?}, and returned to {branch:?}"),
+            };
+            let note = note::with_reason(&how, &reason);
             Ok((note, ReconcileBranchResponse { task: None, branch: done.branch, rescue_ref: done.rescue_ref }))
         };
         let reply = self.mend(&permit, &asked, &Mend::Branch { workspace }, change, |reply| &mut reply.task).await?;

@@ -5,7 +5,7 @@ use belay_api::recovery as wire;
 use belay_service::{RunId, Time, belay_id, stored_enum};
 
 use super::task::Status;
-use super::{EventKind, Moment, TaskState};
+use super::{EventKind, Moment, TaskState, note};
 
 belay_id!(ActionId);
 
@@ -18,7 +18,7 @@ stored_enum! {
     ActionCause: wire::ActionCause {
         Save, Lost, Failure, TimeLimit, RateLimit, UnsavedResult, NoNextStep, NoReviewer, FilesRecovered, MessageLoop,
         RightLost, UnknownOutcome, UnsafeToRepeat, Configuration, WorkspaceValidation, Unclaimed, BaseRef,
-        OtherBranch, Fenced,
+        OtherBranch, Fenced, Outage,
     }
 }
 stored_enum! {
@@ -39,7 +39,7 @@ impl ActionCause {
     pub fn kind(self) -> ActionKind {
         match self {
             Self::Save => ActionKind::Save,
-            Self::Lost | Self::Failure | Self::TimeLimit | Self::RateLimit | Self::UnsavedResult => {
+            Self::Lost | Self::Failure | Self::TimeLimit | Self::RateLimit | Self::UnsavedResult | Self::Outage => {
                 ActionKind::FailedRun
             }
             Self::NoNextStep | Self::NoReviewer | Self::FilesRecovered | Self::MessageLoop | Self::RightLost => {
@@ -111,7 +111,7 @@ impl Action {
 
     pub(super) fn settle(&mut self, moment: &mut Moment, outcome: ActionOutcome) {
         self.outcome = Some(outcome);
-        moment.record(EventKind::ActionSettled, self.run, format!("{outcome:?} {}", self.id));
+        moment.record(EventKind::ActionSettled, self.run, note::outcome(outcome));
     }
 }
 
@@ -156,7 +156,7 @@ pub(super) fn record(
     match state.actions.iter_mut().find(|action| action.is_open_for(Subject::of(cause, run))) {
         Some(open) if open.kind() == cause.kind() => {
             if open.owner != owner {
-                moment.record(EventKind::ActionRaised, run, format!("{owner:?} {}", open.id));
+                moment.record(EventKind::ActionRaised, run, note::owner(&owner));
             }
             (open.run, open.cause, open.owner, open.evidence) = (run, cause, owner, evidence.into());
             return;
@@ -165,7 +165,7 @@ pub(super) fn record(
         None => {}
     }
     let id = moment.new_id();
-    moment.record(EventKind::ActionOpened, run, format!("{cause:?} {id}"));
+    moment.record(EventKind::ActionOpened, run, note::action(cause));
     let ran = run.and_then(|run| state.run(run)).filter(|_| cause == ActionCause::Save).map(|run| &run.agent);
     state.actions.push(Action {
         id,

@@ -8,10 +8,11 @@ use belay_service::Time;
 
 use super::action::{self, ActionCause, Owner};
 use super::continuation::{self, Cause, Continuation, ContinuationState, Wait, WaitReason};
+use super::gate::Gate;
 use super::input::{self, Author};
 use super::line::Share;
 use super::save::SaveState;
-use super::{EventKind, Moment, TaskState, channel, effect};
+use super::{EventKind, Moment, TaskState, channel, effect, outage};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -117,8 +118,14 @@ pub(super) fn effect_wait(state: &TaskState) -> Option<Wait> {
     effect::unknown(state).next().map(|_| WaitReason::Effect.into())
 }
 
+/// The gate that the task waits on. An outage comes last, so that its waiters are those that could probe it.
+pub fn holding_gate(state: &TaskState) -> Option<&Gate> {
+    let gates = &state.around.gates;
+    gates.iter().find(|gate| gate.outage.is_none()).or(gates.first().filter(|_| !outage::task::lets_through(state)))
+}
+
 pub(super) fn gate_wait(state: &TaskState) -> Option<Wait> {
-    state.around.gates.first().map(|gate| Wait::on(WaitReason::Gate, &gate.id()))
+    holding_gate(state).map(|gate| Wait::on(WaitReason::Gate, &gate.id()))
 }
 
 /// Lines come last, so that nobody stands in one who could not take their turn.
@@ -160,7 +167,7 @@ pub(super) fn judge_open(state: &mut TaskState, moment: &mut Moment) {
             let turn_until = has_line.then(|| moment.now + moment.settings.turn);
             open.state = ContinuationState::Offered { since: moment.now, turn_until };
             open.overlap = None;
-            moment.record(EventKind::ContinuationOffered, None, open.id.to_string());
+            moment.record(EventKind::ContinuationOffered, None, "");
         }
     }
 }

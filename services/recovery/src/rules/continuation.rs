@@ -4,14 +4,14 @@ use belay_api::recovery as wire;
 use belay_service::{RunId, Time, WorkspaceId, belay_id, stored_enum};
 
 use super::input::{Author, MessageId};
-use super::{EventKind, Moment, TaskState};
+use super::{EventKind, Moment, TaskState, note};
 
 belay_id!(ContinuationId);
 
 stored_enum! {
     Cause: wire::Cause {
         Requested, FailedRun, Repair, UnsavedResult, Retry, Reconstruction, RateLimit, Message, AgentMessage, Monitor,
-        Unblocked, Resolution, Reconciliation,
+        Unblocked, Resolution, Reconciliation, Outage,
     }
 }
 stored_enum! {
@@ -27,7 +27,7 @@ impl Cause {
     /// Whether it goes on with an earlier run's work, and so with the outside request that that run served.
     fn goes_on(self) -> bool {
         match self {
-            Self::FailedRun | Self::Repair | Self::UnsavedResult | Self::RateLimit => true,
+            Self::FailedRun | Self::Repair | Self::UnsavedResult | Self::RateLimit | Self::Outage => true,
             Self::Retry | Self::Reconstruction | Self::Resolution | Self::Reconciliation => true,
             Self::Requested | Self::Message | Self::AgentMessage | Self::Monitor | Self::Unblocked => false,
         }
@@ -102,7 +102,7 @@ impl Continuation {
     /// One for the task's agent, due now, that admission has not looked at yet.
     pub(super) fn new(state: &TaskState, moment: &mut Moment, cause: Cause) -> Self {
         let (id, task) = (moment.new_id(), &state.task);
-        moment.record(EventKind::ContinuationCreated, None, format!("{cause:?} {id}"));
+        moment.record(EventKind::ContinuationCreated, None, note::continuation(cause));
         let due = task.reset_at.map_or(moment.now, |reset| reset.max(moment.now));
         let in_episode = state.latest_run().filter(|_| task.episode.is_some());
         Self {

@@ -11,7 +11,7 @@ use super::ending::{self, Report};
 use super::run::{Ending, RunState};
 use super::save::{Save, SaveState, rearm};
 use super::task::Monitor;
-use super::{EventKind, Moment, TaskState, effect, start};
+use super::{EventKind, Moment, TaskState, effect, outage, start};
 use crate::Settings;
 
 /// How late a step may be before it is missed.
@@ -57,6 +57,7 @@ pub fn deadlines(state: &TaskState, settings: &Settings) -> [(Lane, Option<Time>
         .chain(continuation)
         .flatten()
         .chain(state.task.monitor_due())
+        .chain(outage::task::proven_at(state))
         .chain(saves(Lane::Decide))
         .chain(effect::lease_ends(state));
     [
@@ -69,6 +70,7 @@ pub fn deadlines(state: &TaskState, settings: &Settings) -> [(Lane, Option<Time>
 /// Does what is due, attempts aside. `hearing_since` is when this replica last began to be able to take heartbeats.
 pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
     tick_run(state, moment, hearing_since);
+    outage::task::tick(state, moment);
     effect::tick(state, moment, hearing_since);
     rearm::tick(state, moment);
     let now = moment.now;
@@ -76,7 +78,7 @@ pub fn tick(state: &mut TaskState, moment: &mut Moment, hearing_since: Time) {
         && let ContinuationState::Offered { turn_until, .. } = &mut offer.state
         && turn_until.take_if(|end| *end <= now).is_some()
     {
-        moment.record(EventKind::TurnPassed, None, offer.id.to_string());
+        moment.record(EventKind::TurnPassed, None, "no platform started it during its turn");
     }
     if unclaimed_at(state, &moment.settings).is_some_and(|time| time <= now) {
         let evidence = format!("no platform has started its continuation, in the pool {:?}", state.task.facts.pool);

@@ -5,9 +5,10 @@ use std::time::Duration;
 use belay_api::{Reason, Refusal};
 use belay_service::RunId;
 
+use super::outage::task::Evidence;
 use super::run::{Details, Ended, Ending, NextStep, ResultState, Run, RunPhase, RunState};
 use super::task::{self, Change, Status};
-use super::{EventKind, Moment, TaskState, action, episode, fence, input};
+use super::{EventKind, Moment, TaskState, action, episode, fence, input, note};
 
 /// How a run ended, by its own word or by Belay's.
 #[derive(Clone, Debug)]
@@ -48,6 +49,11 @@ impl Report {
     /// The person whom its result assigns the task to.
     pub fn hands_to(&self) -> Option<&String> {
         self.details.subject.as_ref().filter(|_| self.next_step == Some(NextStep::Person))
+    }
+
+    /// Whether it counts against the task's provider account.
+    pub fn blames_provider(&self) -> bool {
+        Evidence::of(self.ending) == Evidence::Down
     }
 
     pub fn with_details(self, details: Details) -> Self {
@@ -107,7 +113,7 @@ pub(super) fn end(state: &mut TaskState, moment: &mut Moment, id: RunId, report:
         RunState::Ended(Ended { at: moment.now, ending, text, result, details, reported, attested: false }),
         moment.now,
     );
-    moment.record(EventKind::RunEnded, id, format!("{ending:?}"));
+    moment.record(EventKind::RunEnded, id, note::ending(ending));
 
     let run = run.clone();
     episode::follow(state, moment, &run, &report);
@@ -143,7 +149,7 @@ pub(super) fn commit_result(state: &mut TaskState, moment: &mut Moment, id: RunI
         return supersede_result(state, moment, id, "the task was closed or reassigned");
     }
     let Some(next_step) = resolve_result(state, id, ResultState::Committed) else { return };
-    moment.record(EventKind::ResultCommitted, id, "");
+    moment.record(EventKind::ResultCommitted, id, note::next_step(next_step));
     let Details { subject, monitor_at } =
         state.run(id).and_then(|run| run.ended()).map(|it| it.details.clone()).unwrap_or_default();
     let (status, change) = match next_step {
@@ -179,7 +185,7 @@ pub(super) fn hand_over_result(state: &mut TaskState, moment: &mut Moment, id: R
         return supersede_result(state, moment, id, "the task was closed or reassigned");
     }
     resolve_result(state, id, ResultState::HandedOver);
-    moment.record(EventKind::ResultHandedOver, id, "");
+    moment.record(EventKind::ResultHandedOver, id, "its files did not land");
     if fence::hold_unsaved_result(state, moment, id) {
         return;
     }

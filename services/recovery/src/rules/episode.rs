@@ -13,7 +13,7 @@ use super::ending::Report;
 use super::gate::{Gate, GateKind, Scope};
 use super::run::{Ending, NextStep, ResultState, Run};
 use super::task::{Episode, Status};
-use super::{LONGEST_RETRY_AFTER, Moment, TaskState, admission};
+use super::{LONGEST_RETRY_AFTER, Moment, TaskState, admission, outage};
 
 const SHORTEST_RATE_LIMIT: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ enum Next {
     Repair,
     /// Spends nothing, and comes after this long.
     AwaitReset(Duration),
+    /// Spends nothing, and waits on the account's gate.
+    AwaitProvider,
     Board,
 }
 
@@ -34,6 +36,9 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
     if let Some(own) = reset.filter(|own| !own.is_zero()) {
         state.task.reset_at = Some(moment.now + own);
     }
+    // P5: a task that fails for its own reasons is not excused for ever.
+    let is_excused = outage::task::hear(state, moment, report.ending)
+        && state.task.episode.map_or(0, |episode| episode.excused) < u32::from(moment.settings.free_failures);
     let unknown = unknown_outcome(state, report.ending);
     if !state.task.wants(&run.agent) {
         // P6: it stays unknown whoever has the task now, and if that is opened again.
@@ -57,6 +62,7 @@ pub(super) fn follow(state: &mut TaskState, moment: &mut Moment, run: &Run, repo
         }
         Ending::NoNextStep => (lack(state), Next::Repair),
         Ending::Lost => failed(ActionCause::Lost, Duration::ZERO),
+        Ending::Transient | Ending::Unclassified if is_excused => (ActionCause::Outage, Next::AwaitProvider),
         Ending::Transient | Ending::Unclassified => failed(ActionCause::Failure, after),
         Ending::TimeLimit => failed(ActionCause::TimeLimit, after),
         Ending::RateLimit => (ActionCause::RateLimit, Next::AwaitReset(reset.unwrap_or_default())),
@@ -100,7 +106,15 @@ fn close_gate(state: &mut TaskState, moment: &mut Moment, report: &Report) -> Du
     let holds_it = own.as_ref() == Some(&key);
     // Every member reads gates, and the run's text may be private.
     let (reason, until) = ("a run met a rate limit".into(), Some(moment.now + reset));
-    let gate = Gate { scope: Scope::ProviderAccount, key, kind: GateKind::RateLimit, reason, until, person: None };
+    let gate = Gate {
+        scope: Scope::ProviderAccount,
+        key,
+        kind: GateKind::RateLimit,
+        reason,
+        until,
+        person: None,
+        outage: None,
+    };
     moment.closes = Some(gate.clone());
     if !holds_it {
         return reset;
@@ -178,9 +192,13 @@ fn spend(state: &mut TaskState, moment: &mut Moment, run: &Run, (cause, next): (
     let settings = moment.settings.clone();
     let allowed = state.task.facts.retry.continuations.or(state.around.company.retry.continuations);
     let allowed = allowed.unwrap_or(settings.continuations.into());
-    let episode = state.task.episode.get_or_insert(Episode { used: 0, allowed, repairs: 0, rate_limits: 0 });
-    let (floor, is_free) = (report.retry_after.unwrap_or_default(), matches!(next, Next::AwaitReset(_)));
-    episode.rate_limits = if is_free { episode.rate_limits + 1 } else { 0 };
+    let episode =
+        state.task.episode.get_or_insert(Episode { used: 0, allowed, repairs: 0, rate_limits: 0, excused: 0 });
+    let floor = report.retry_after.unwrap_or_default();
+    let is_free = matches!(next, Next::AwaitReset(_) | Next::AwaitProvider);
+    episode.rate_limits = if matches!(next, Next::AwaitReset(_)) { episode.rate_limits + 1 } else { 0 };
+    // A repair that was cut short is still the same repair.
+    let again = |cause, after| Some((run.instruction.map_or(cause, |_| Cause::Repair), run.instruction, after, after));
     let sequel = match next {
         Next::Continue { cause, after } if episode.used < episode.allowed => {
             episode.used += 1;
@@ -193,13 +211,11 @@ fn spend(state: &mut TaskState, moment: &mut Moment, run: &Run, (cause, next): (
                 if cause == ActionCause::NoReviewer { Instruction::NameReviewer } else { Instruction::NameNextStep };
             Some((Cause::Repair, Some(instruction), after.max(floor), floor))
         }
-        // A repair that was cut short is still the same repair.
-        Next::AwaitReset(reset) if episode.rate_limits < settings.rate_limits.get() => Some((
-            if run.instruction.is_some() { Cause::Repair } else { Cause::RateLimit },
-            run.instruction,
-            reset,
-            reset,
-        )),
+        Next::AwaitReset(reset) if episode.rate_limits < settings.rate_limits.get() => again(Cause::RateLimit, reset),
+        Next::AwaitProvider => {
+            episode.excused += 1;
+            again(Cause::Outage, floor)
+        }
         Next::Continue { .. } | Next::Repair | Next::AwaitReset(_) | Next::Board => None,
     };
 

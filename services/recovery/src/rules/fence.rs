@@ -28,7 +28,15 @@ pub enum Held {
 /// A platform may have started any open task since the backup, and nothing in the backup shows which.
 pub fn gate() -> Gate {
     let reason = "the database was restored from a backup, so any open task may have run since".into();
-    Gate { scope: Scope::Company, key: String::new(), kind: GateKind::Fence, reason, until: None, person: None }
+    Gate {
+        scope: Scope::Company,
+        key: String::new(),
+        kind: GateKind::Fence,
+        reason,
+        until: None,
+        person: None,
+        outage: None,
+    }
 }
 
 pub fn fence(state: &mut TaskState, moment: &mut Moment) -> Option<Held> {
@@ -72,7 +80,7 @@ fn stand_in(state: &mut TaskState, moment: &mut Moment) -> Option<RunId> {
         save: None,
         reconciliations: Vec::new(),
     };
-    moment.record(EventKind::RunPresumed, run.id, run.continuation.to_string());
+    moment.record(EventKind::RunPresumed, run.id, "the database was restored from a backup");
     // Committing it would settle what only the board may.
     if let Some(earlier) = state.task.latest_run {
         ending::supersede_result(state, moment, earlier, "a later run may have followed it");

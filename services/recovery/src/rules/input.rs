@@ -5,7 +5,7 @@ use belay_api::{Reason, Refusal};
 use belay_service::{RunId, Time, belay_id, stored_enum};
 
 use super::channel::{self, Origin, Source};
-use super::{EventKind, Moment, TaskState, stop};
+use super::{EventKind, Moment, TaskState, note, stop};
 
 belay_id!(MessageId);
 
@@ -121,7 +121,7 @@ pub fn post(state: &mut TaskState, moment: &mut Moment, post: &Post) -> Result<M
         text: Some(post.text.clone()),
         state: MessageState::Waiting,
     });
-    moment.record(EventKind::MessagePosted, None, id.to_string());
+    moment.record(EventKind::MessagePosted, None, format!("message {}", state.task.messages));
     if author.kind == AuthorKind::Person && !state.task.facts.status.is_closed() {
         stop::instruct(state, moment);
     }
@@ -155,7 +155,7 @@ pub(super) fn deliver(state: &mut TaskState, moment: &mut Moment, run: RunId) {
         }
     }
     if !given.is_empty() {
-        moment.record(EventKind::MessagesDelivered, run, given.len().to_string());
+        moment.record(EventKind::MessagesDelivered, run, note::messages(given.len()));
     }
 }
 
@@ -163,7 +163,7 @@ pub(super) fn deliver(state: &mut TaskState, moment: &mut Moment, run: RunId) {
 pub(super) fn give_back(state: &mut TaskState, moment: &mut Moment, run: RunId) {
     let given = state.input.iter_mut().filter(|message| message.state == MessageState::Delivered(run));
     if let count @ 1.. = move_all(given, MessageState::Waiting) {
-        moment.record(EventKind::MessagesGivenBack, run, count.to_string());
+        moment.record(EventKind::MessagesGivenBack, run, note::messages(count));
     }
 }
 
@@ -171,7 +171,7 @@ pub(super) fn give_back(state: &mut TaskState, moment: &mut Moment, run: RunId) 
 pub(super) fn refuse(state: &mut TaskState, moment: &mut Moment, authors: &[Author]) {
     let theirs = state.input.iter_mut().filter(|it| it.state == MessageState::Waiting && authors.contains(&it.author));
     if let count @ 1.. = move_all(theirs, MessageState::Refused) {
-        moment.record(EventKind::MessagesRefused, None, count.to_string());
+        moment.record(EventKind::MessagesRefused, None, note::messages(count));
     }
 }
 
@@ -181,7 +181,7 @@ pub(super) fn drop_unadmitted(state: &mut TaskState, moment: &mut Moment) {
         |message: &&Message| message.origin.as_ref().is_some_and(|it| channel::current_revision(state, it).is_err());
     let dropped: Vec<_> = waiting(state).filter(is_unadmitted).map(|message| message.id).collect();
     if let count @ 1.. = move_all(state.input.iter_mut().filter(|it| dropped.contains(&it.id)), MessageState::Refused) {
-        moment.record(EventKind::MessagesRefused, None, count.to_string());
+        moment.record(EventKind::MessagesRefused, None, note::messages(count));
     }
 }
 

@@ -16,6 +16,8 @@ pub mod gate;
 pub mod input;
 pub mod line;
 pub mod next;
+pub mod note;
+pub mod outage;
 mod prompt;
 pub mod purge;
 pub mod reconcile;
@@ -125,6 +127,9 @@ pub fn reconsider(state: &mut TaskState, moment: &mut Moment) {
     if prompt::continue_if_prompted(state, moment) {
         admission::judge_open(state, moment);
     }
+    if outage::task::follow(state, moment) {
+        admission::judge_open(state, moment);
+    }
     action::settle_unclaimed(state, moment);
 }
 
@@ -223,6 +228,11 @@ pub enum EventKind {
     GateSet,
     GateCleared,
     GateOpened,
+    OutageBegan,
+    OutageProbing,
+    OutageProbeFailed,
+    OutageResuming,
+    OutageEnded,
     ConnectionPut,
     CompanySettingsPut,
     AccessChanged,
@@ -236,6 +246,6 @@ impl EventKind {
         matches!(
             self,
             GateSet | GateCleared | GateOpened | ConnectionPut | CompanySettingsPut | AccessChanged | TaskPurged
-        )
+        ) || matches!(self, OutageBegan | OutageProbing | OutageProbeFailed | OutageResuming | OutageEnded)
     }
 }

@@ -7,12 +7,12 @@ use belay_service::{Goal, RunId, Time};
 use super::action::{self, ActionCause, Owner};
 use super::admission::{self, Verdict};
 use super::continuation::{Continuation, Wait, WaitReason};
-use super::gate::GateKind;
+use super::gate::{Gate, GateKind, Phase, Progress};
 use super::input::{self, Held, Message};
 use super::run::{Run, RunState};
 use super::save::SavePhase;
 use super::task::Status;
-use super::{TaskState, due};
+use super::{TaskState, due, outage};
 use crate::Settings;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -117,6 +117,10 @@ fn of_continuation(state: &TaskState, open: &Continuation, settings: &Settings) 
             Ground::Claim,
             "No platform has started the continuation. Check the workers of its pool.",
         ),
+        Verdict::Admit if let Some(outage) = outage::task::probed(state).filter(|_| open.is_offered()) => {
+            let sentence = "The platform starts the continuation, to probe its provider. If it has not by then, the turn passes on.";
+            Move::new(Mover::Platform, Ground::Claim, sentence).at(outage.next)
+        }
         Verdict::Admit if open.is_offered() => {
             let sentence = "The platform starts the continuation. If it has not by then, the board is told.";
             Move::new(Mover::Platform, Ground::Claim, sentence).at(due::unclaimed_at(state, settings))
@@ -153,7 +157,8 @@ fn of_wait(state: &TaskState, wait: &Wait, not_before: Time) -> Move {
         WaitReason::Question => Move::of_person(responsible, Ground::Question, "A question waits for its answer."),
         WaitReason::Approval => Move::of_person(responsible, Ground::Approval, "An approval is pending."),
         WaitReason::Review => Move::of_person(facts.pending.reviewer.as_ref(), Ground::Review, "A review is pending."),
-        WaitReason::Gate => match state.around.gates.first() {
+        WaitReason::Gate => match admission::holding_gate(state) {
+            Some(Gate { outage: Some(progress), .. }) => of_outage(progress, state.around.now),
             Some(gate) if gate.kind == GateKind::Fence => Move::new(
                 Mover::Board,
                 Ground::Gate,
@@ -179,6 +184,20 @@ fn of_wait(state: &TaskState, wait: &Wait, not_before: Time) -> Move {
             "The company is at its limit. Belay offers it in its turn, as runs end.",
         ),
     }
+}
+
+/// The time is that of Belay's next step for the account, which need not be this task's turn.
+fn of_outage(outage: &Progress, now: Time) -> Move {
+    let sentence = match outage.phase {
+        Phase::Closed => "Its provider account has an outage. Belay lets one of the waiting tasks probe it.",
+        Phase::Probing => {
+            "Its provider account has an outage, and another task is probing it. Belay resumes the tasks if that goes well."
+        }
+        Phase::Resuming => {
+            "Its provider account works again. Belay resumes the next batch of its tasks, in their order."
+        }
+    };
+    Move::new(Mover::Belay, Ground::Gate, sentence).at(outage.next.max(now))
 }
 
 /// An open task that no run, action or continuation is moving.

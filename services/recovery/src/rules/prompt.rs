@@ -41,6 +41,6 @@ pub(super) fn served(state: &mut TaskState, cause: Cause) {
         Cause::Requested | Cause::Message | Cause::Monitor => task.agent_runs = 0,
         // These go on with a run that was counted, and no request refills a bound.
         Cause::FailedRun | Cause::Repair | Cause::UnsavedResult | Cause::RateLimit | Cause::Unblocked => {}
-        Cause::Retry | Cause::Reconstruction | Cause::Resolution | Cause::Reconciliation => {}
+        Cause::Retry | Cause::Reconstruction | Cause::Resolution | Cause::Reconciliation | Cause::Outage => {}
     }
 }

@@ -4,7 +4,7 @@ use belay_api::{Reason, Refusal};
 
 use super::action::ActionId;
 use super::task::{self, Change};
-use super::{Moment, TaskState, admission, stop};
+use super::{Moment, TaskState, admission, outage, stop};
 
 /// Takes a task out of every line, so that whoever stands behind it is woken.
 pub fn withdraw(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusal> {
@@ -14,6 +14,7 @@ pub fn withdraw(state: &mut TaskState, moment: &mut Moment) -> Result<(), Refusa
         return Err(Reason::FilesUnsettled.because(why));
     }
     stop::stop(state, moment, None, "");
+    outage::task::leave(state, moment);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::repair::Target;
 use super::run::{Execution, Reconciliation, Run, RunState};
 use super::save::SavePhase;
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, admission, channel, fence};
+use super::{EventKind, Moment, TaskState, admission, channel, fence, note};
 
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -133,8 +133,9 @@ pub fn reconcile(
 ) -> Result<(), Refusal> {
     check(state, target, statement, asker)?;
     let Statement { execution, evidence, status, stopped } = statement.clone();
-    let note = format!("{execution:?} {status:?} stopped={stopped} {evidence}");
-    moment.record(EventKind::ReconcileExecution, target.run, note);
+    let word = if stopped { " and is said to have stopped" } else { "" };
+    let said = format!("{}{word}, and the task is {}", note::execution(execution), note::status(status));
+    moment.record(EventKind::ReconcileExecution, target.run, note::with_reason(&said, &evidence));
     if let Some(run) = state.run_mut(target.run) {
         run.reconciliations.push(Reconciliation { execution, evidence, person: asker.name.clone(), at: moment.now });
     }

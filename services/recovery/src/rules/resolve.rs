@@ -7,7 +7,7 @@ use super::action::{self, Action, ActionCause, ActionId, ActionKind, ActionOutco
 use super::continuation::{self, Cause, ContinuationState};
 use super::input::{Author, AuthorKind};
 use super::task::Status;
-use super::{EventKind, Moment, TaskState, admission, channel, ending, episode};
+use super::{EventKind, Moment, TaskState, admission, channel, ending, episode, note};
 
 /// Who asks. Authority has found that they may change tasks, and that an agent is of standard trust.
 #[derive(Clone, Debug)]
@@ -165,6 +165,7 @@ pub fn resolve(
         action.resolved_to = Some(resolution.status);
         action.settle(moment, resolution.outcome);
     }
+    state.task.decisions += 1;
     let why = "its action was resolved";
     ending::supersede_stranded_result(state, moment, why);
     state.task.set_status(moment, resolution.status);
@@ -213,7 +214,8 @@ pub fn delegate(
         }
         action.repair_task = repair_task.map(str::to_owned);
         if *action != before {
-            moment.record(EventKind::ActionDelegated, action.run, format!("{:?} {id}", action.owner));
+            state.task.decisions += 1;
+            moment.record(EventKind::ActionDelegated, action.run, note::owner(&action.owner));
         }
     }
     Ok(())

@@ -16,6 +16,19 @@ stored_enum! {
     RetryOutcome: wire::RetryOutcome { Accepted, Joined, Stale, NothingToRetry }
 }
 
+/// A Retry that undoes no decision which its caller had not seen.
+pub fn retry_unless_decided(
+    state: &mut TaskState,
+    moment: &mut Moment,
+    (seen, decisions): (Option<RunId>, Option<u64>),
+    asker: &Author,
+) -> Result<RetryOutcome, Refusal> {
+    if decisions.is_some_and(|decisions| decisions != state.task.decisions) {
+        return Ok(RetryOutcome::Stale);
+    }
+    retry(state, moment, seen, asker)
+}
+
 pub fn retry(
     state: &mut TaskState,
     moment: &mut Moment,

@@ -74,7 +74,7 @@ fn admit_run(state: &mut TaskState, moment: &mut Moment, continuation: &Continua
         save: None,
         reconciliations: Vec::new(),
     });
-    moment.record(EventKind::RunAdmitted, id, continuation.id.to_string());
+    moment.record(EventKind::RunAdmitted, id, format!("for the agent {:?}", continuation.agent));
     if workspace.is_none() {
         make_running(state, moment, id, None);
     }

@@ -24,6 +24,7 @@ pub fn stop(state: &mut TaskState, moment: &mut Moment, seen: Option<RunId>, rea
         return;
     }
     state.task.stopped = true;
+    state.task.decisions += 1;
     moment.record(EventKind::TaskStopped, None, reason);
     continuation::withdraw(state, moment, "stopped");
     if !action::board_decides(state) {

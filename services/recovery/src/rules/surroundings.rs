@@ -8,6 +8,7 @@ use belay_service::{Time, WorkspaceId};
 use super::channel::Connection;
 use super::gate::Gate;
 use super::line::{Line, Share, Slots};
+use super::outage::Account;
 use super::task::RetryPolicy;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,8 +22,10 @@ pub struct Surroundings {
     pub slots: BTreeMap<Share, Slots>,
     /// One of its blockers that is open, if any is.
     pub blocker: Option<String>,
-    /// The closed gates that cover it, the one that lasts longest first.
+    /// The closed gates that cover it, the one that lasts longest first, and an outage of Belay's last.
     pub gates: Vec<Gate>,
+    /// Its provider account, unless that is healthy.
+    pub account: Option<Account>,
     /// The connection of its conversation.
     pub connection: Option<Connection>,
 }

@@ -9,7 +9,7 @@ use belay_service::{RunId, Time, WorkspaceId, stored_enum};
 use super::action;
 use super::channel::Conversation;
 use super::input::MessageId;
-use super::{EventKind, Moment, TaskState};
+use super::{EventKind, Moment, TaskState, note, outage};
 
 stored_enum! {
     Status: wire::TaskStatus { Backlog, Todo, InProgress, InReview, Blocked, Done, Cancelled }
@@ -41,6 +41,8 @@ pub struct Task {
     pub version: u64,
     pub facts: Facts,
     pub stopped: bool,
+    /// How many Stops, resolutions and delegations it has had. A Retry would undo each.
+    pub decisions: u64,
     pub latest_run: Option<RunId>,
     pub episode: Option<Episode>,
     pub monitor: Monitor,
@@ -124,6 +126,8 @@ pub struct Episode {
     pub repairs: u32,
     /// How many of its latest runs, in a row, met a rate limit.
     pub rate_limits: u32,
+    /// How many of its runs failed during an outage, and spent nothing.
+    pub excused: u32,
 }
 
 /// A new value for one fact.
@@ -176,7 +180,7 @@ impl Task {
         if self.facts.status != status {
             self.facts.status = status;
             self.version += 1;
-            moment.record(EventKind::StatusChanged, None, format!("{status:?}"));
+            moment.record(EventKind::StatusChanged, None, note::status(status));
         }
     }
 }
@@ -236,6 +240,9 @@ pub(super) fn apply(state: &mut TaskState, moment: &mut Moment, changes: &[Chang
     }
     let (moved, closed, reassigned) =
         (task.facts.workspace != before.workspace, task.facts.status.is_closed(), task.facts.agent != before.agent);
+    if task.facts.provider_account != before.provider_account {
+        outage::task::leave(state, moment);
+    }
     if let Some(continuation) = state.open_continuation_mut().filter(|_| moved) {
         continuation.change_line(moment.now);
     }

@@ -2,6 +2,7 @@
 
 mod effects;
 mod fences;
+mod outages;
 mod promises;
 mod sequels;
 
@@ -56,6 +57,7 @@ impl World {
             version: 1,
             facts,
             stopped: false,
+            decisions: 0,
             latest_run: None,
             episode: None,
             monitor: task::Monitor::Served,
@@ -101,21 +103,21 @@ impl World {
         self.apply(|state, moment| task::put(state, moment, &[change]));
     }
 
+    /// Ends the live run, if there is one.
+    fn finish(&mut self, report: Report) {
+        if let Some(run) = self.state.live_run().map(|run| run.id) {
+            self.command(|state, moment| ending::finish(state, moment, run, report));
+        }
+    }
+
     fn hear(&mut self, run: RunId, saved: bool) {
-        let settlement = Settlement {
-            outcome: HoldOutcome::Saved,
-            snapshot: None,
-            changes: Default::default(),
-            attachments: vec![],
-        };
-        let news = HoldNews {
-            run,
-            fault: None,
-            proof: Some(Proof::CgroupEmpty),
-            evidence: 1,
-            owed: None,
-            settlement: saved.then_some(settlement),
-        };
+        self.hear_of(run, saved.then_some(HoldOutcome::Saved));
+    }
+
+    /// The run's stop is proven, and its hold may be settled.
+    fn hear_of(&mut self, run: RunId, outcome: Option<HoldOutcome>) {
+        let (proof, settlement) = (Some(Proof::CgroupEmpty), outcome.map(settled));
+        let news = HoldNews { run, fault: None, proof, evidence: 1, owed: None, settlement };
         self.apply(|state, moment| news::follow(state, moment, &news));
     }
 
@@ -150,6 +152,10 @@ impl World {
 
 fn take(state: &mut TaskState, moment: &mut Moment) -> Option<Ticket> {
     attempt::claim(state, moment, &[due::Lane::Save, due::Lane::CleanUp])
+}
+
+fn settled(outcome: HoldOutcome) -> Settlement {
+    Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] }
 }
 
 fn person() -> input::Author {
@@ -338,8 +344,7 @@ fn evidence_that_overtakes_the_reply_of_a_capture_buys_another() {
     world.fail(ticket, FailureKind::Refused);
     let ticket = world.claim().unwrap();
     world.hear(run, false);
-    let outcome = HoldOutcome::Abandoned;
-    let settlement = Some(Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] });
+    let settlement = Some(settled(HoldOutcome::Abandoned));
     let owed = Some(news::Owed { why: "no proof".into(), new_evidence: false });
     let reply = HoldNews { run, fault: None, proof: None, evidence: 0, settlement, owed };
     world.apply(|state, moment| attempt::succeed(state, moment, ticket, &reply));

@@ -20,10 +20,11 @@ pub struct Item {
 }
 
 impl Store {
-    /// The time, the earliest deadline in these lanes, and the earliest end of a gate, whether or not they are locked.
+    /// The time, the earliest deadline in these lanes, and the earliest end of a gate or step of an outage, whether or
+    /// not they are locked.
     pub async fn next_due(&self, lanes: &[Lane]) -> Result<(Time, Option<Time>, Option<Time>)> {
-        let next =
-            "SELECT clock(), min((SELECT min(due_at) FROM agenda WHERE lane = l)), (SELECT min(until) FROM gates)
+        let next = "SELECT clock(), min((SELECT min(due_at) FROM agenda WHERE lane = l)),
+                      least((SELECT min(until) FROM gates), (SELECT min(due_at) FROM outages))
                     FROM unnest($1::smallint[]) AS l";
         Ok(sqlx::query_as(next).bind(lanes).fetch_one(&self.pool).await?)
     }

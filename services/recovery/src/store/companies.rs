@@ -26,6 +26,7 @@ pub struct Choices {
 pub(super) struct Summary {
     pub now: Time,
     pub has_gates: bool,
+    pub has_outages: bool,
     pub has_agent_limits: bool,
     pub max_runs: Option<i32>,
     max_runs_per_agent: Option<i32>,
@@ -39,6 +40,7 @@ impl Summary {
     pub async fn read(connection: &mut PgConnection, company: CompanyId) -> Result<Self> {
         let select = sqlx::query_as(
             "SELECT clock() AS now, c.*, EXISTS (SELECT FROM gates WHERE company_id = $1) AS has_gates,
+                    EXISTS (SELECT FROM outages WHERE company_id = $1) AS has_outages,
                     c.max_runs_per_agent IS NOT NULL OR EXISTS (SELECT FROM agent_limits WHERE company_id = $1) AS has_agent_limits
              FROM (SELECT) AS one LEFT JOIN companies c ON c.id = $1",
         );

@@ -30,8 +30,8 @@ pub(super) async fn append(
         "WITH head AS (
            INSERT INTO event_heads AS h (company_id, number) VALUES ($1, cardinality($5::text[]))
            ON CONFLICT (company_id) DO UPDATE SET number = h.number + excluded.number RETURNING number)
-         INSERT INTO events (company_id, number, task_id, actor, at, kind, run_id, note)
-         SELECT $1, head.number - cardinality($5) + place, CASE WHEN NOT of_company THEN $2 END, $3, $4, kind, run, note
+         INSERT INTO events (company_id, number, task_id, actor, actor_name, at, kind, run_id, note)
+         SELECT $1, head.number - cardinality($5) + place, CASE WHEN NOT of_company THEN $2 END, $3, $9, $4, kind, run, note
          FROM head, unnest($5, $6::uuid[], $7::text[], $8::bool[]) WITH ORDINALITY AS e (kind, run, note, of_company, place)",
     )
     .bind(actor.company)
@@ -42,6 +42,7 @@ pub(super) async fn append(
     .bind(events.iter().map(|event| event.run.map(|run| run.0)).collect::<Vec<_>>())
     .bind(events.iter().map(|event| event.note.as_str()).collect::<Vec<_>>())
     .bind(events.iter().map(|event| event.kind.is_of_company()).collect::<Vec<_>>())
+    .bind(&actor.name)
     .execute(transaction)
     .await?;
     Ok(())

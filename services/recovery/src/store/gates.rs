@@ -12,16 +12,39 @@ use belay_service::receipt::Receipt;
 use belay_service::setting::LONGEST;
 use belay_service::{CompanyId, Result, Time, database};
 use prost::Message;
-use sqlx::PgConnection;
+use sqlx::postgres::PgRow;
+use sqlx::{FromRow, PgConnection, Row as _};
 use uuid::Uuid;
 
-use super::{Access, Store, events, tree};
+use super::{Access, Store, events, outages, tree};
 use crate::rules::EventKind;
 use crate::rules::due::Lane;
-use crate::rules::gate::{Gate, GateKind, Scope};
+use crate::rules::gate::{Gate, GateKind, Phase, Progress, Scope};
 use crate::rules::task::Task;
 
 const BATCH: i64 = 500;
+
+impl FromRow<'_, PgRow> for Gate {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let progress = |phase| -> sqlx::Result<Progress> {
+            Ok(Progress {
+                began: row.try_get("outage_began_at")?,
+                phase,
+                next: row.try_get("outage_next_at")?,
+                failed_probes: row.try_get::<i32, _>("outage_failed_probes")?.cast_unsigned(),
+            })
+        };
+        Ok(Self {
+            scope: row.try_get("scope")?,
+            key: row.try_get("key")?,
+            kind: row.try_get("kind")?,
+            reason: row.try_get("reason")?,
+            until: row.try_get("until")?,
+            person: row.try_get("person")?,
+            outage: row.try_get::<Option<Phase>, _>("outage_phase")?.map(progress).transpose()?,
+        })
+    }
+}
 
 macro_rules! covering {
     ($lock:literal) => {
@@ -35,13 +58,14 @@ macro_rules! covering {
                UNION ALL SELECT 'subtree', id FROM up
              )
              SELECT g.* FROM own JOIN gates g ON g.company_id = $1 AND (g.scope, g.key) = (own.scope, own.key)
-             WHERE g.until IS NULL OR g.until > (SELECT clock()) ORDER BY g.until DESC, g.position",
+             WHERE g.until IS NULL OR g.until > (SELECT clock())
+             ORDER BY g.outage_phase IS NOT NULL, g.until DESC, g.position",
             $lock
         )
     };
 }
 
-/// The closed gates that cover a task, the one that lasts longest first.
+/// The closed gates that cover a task, the one that lasts longest first, and an outage of Belay's last.
 pub(super) async fn covering(
     connection: &mut PgConnection,
     company: CompanyId,
@@ -65,9 +89,11 @@ pub(super) async fn close(
     at_least: bool,
 ) -> Result<()> {
     sqlx::query(
-        "INSERT INTO gates AS g (company_id, scope, key, kind, position, reason, until, person)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-         ON CONFLICT (company_id, scope, key, kind) DO UPDATE SET reason = $6, until = $7, person = $8, released_to = NULL
+        "INSERT INTO gates AS g (company_id, scope, key, kind, position, reason, until, person, outage_phase,
+           outage_began_at, outage_next_at, outage_failed_probes)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $10, $11, $12, $13)
+         ON CONFLICT (company_id, scope, key, kind) DO UPDATE SET reason = $6, until = $7, person = $8, released_to = NULL,
+           outage_phase = $10, outage_began_at = $11, outage_next_at = $12, outage_failed_probes = $13
          WHERE NOT $9 OR g.until < $7",
     )
     .bind(company)
@@ -79,6 +105,10 @@ pub(super) async fn close(
     .bind(gate.until)
     .bind(&gate.person)
     .bind(at_least)
+    .bind(gate.outage.map(|outage| outage.phase))
+    .bind(gate.outage.map(|outage| outage.began))
+    .bind(gate.outage.map(|outage| outage.next))
+    .bind(gate.outage.map(|outage| outage.failed_probes.cast_signed()))
     .execute(transaction)
     .await?;
     Ok(())
@@ -109,6 +139,11 @@ impl Store {
         if gate.until.is_some_and(|until| until <= now || until > now + LONGEST) {
             return Err(input::invalid("a gate's end", "be in the future, by 10 years at most").into());
         }
+        if (gate.scope, gate.kind) == (Scope::ProviderAccount, GateKind::Outage) {
+            // From now on the outage is its setter's.
+            outages::seize(&mut transaction, actor.company, &gate.key).await?;
+            outages::delete(&mut transaction, actor.company, &gate.key).await?;
+        }
         close(&mut transaction, actor.company, &gate, false).await?;
         let reply = reply(&gate);
         receipt.record(&mut transaction, &reply).await?;
@@ -129,6 +164,10 @@ impl Store {
         if let Some(first) = receipt.replay(&mut transaction).await? {
             return Ok(first);
         }
+        if scope == Scope::ProviderAccount {
+            // An account is locked before its gate.
+            outages::read(&mut transaction, actor.company, key, Access::Lock).await?;
+        }
         let now = database::now(&mut *transaction).await?;
         let clear = sqlx::query_as(
             "UPDATE gates g SET until = $5 FROM gates was
@@ -138,6 +177,9 @@ impl Store {
         );
         let clear = clear.bind(actor.company).bind(scope).bind(key).bind(kind).bind(now).bind(by_person);
         let cleared: Vec<Gate> = clear.fetch_all(&mut *transaction).await?;
+        if cleared.iter().any(|gate| gate.outage.is_some()) {
+            outages::delete(&mut transaction, actor.company, key).await?;
+        }
         let reply = reply(&cleared);
         receipt.record(&mut transaction, &reply).await?;
         if !cleared.is_empty() {

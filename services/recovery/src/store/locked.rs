@@ -10,8 +10,8 @@ use prost::Message;
 use sqlx::{PgConnection, PgTransaction};
 
 use super::{
-    Access, Load, actions, agenda, blockers, continuations, effects, events, gates, load_parts, messages, purge,
-    run_tokens, runs, surroundings, tasks, topic, tree,
+    Access, Load, actions, agenda, blockers, continuations, effects, events, gates, load_parts, messages, outages,
+    purge, run_tokens, runs, surroundings, tasks, topic, tree,
 };
 use crate::Settings;
 use crate::rules::continuation::WaitReason;
@@ -44,7 +44,7 @@ impl Locked {
         }
         load_parts(&mut transaction, company, std::slice::from_mut(&mut state), (load.run, load.action, load.effect))
             .await?;
-        state.around = surroundings::lock(&mut transaction, company, &state, load.workspace).await?;
+        state.around = surroundings::lock(&mut transaction, company, &state, load).await?;
         let moment = Moment::new(state.around.now, settings, fastrand::u64(..));
         Ok(Self { transaction, actor, before: state.clone(), state, moment })
     }
@@ -61,8 +61,11 @@ impl Locked {
     pub async fn decide<T>(&mut self, rule: impl FnOnce(&mut TaskState, &mut Moment) -> T) -> Result<T> {
         let outcome = rule(&mut self.state, &mut self.moment);
         if surroundings::chosen_by(&self.state.task) != surroundings::chosen_by(&self.before.task) {
-            self.state.around =
-                surroundings::lock(&mut self.transaction, self.actor.company, &self.state, None).await?;
+            let (transaction, company) = (&mut self.transaction, self.actor.company);
+            outages::write(transaction, company, &self.before.around, &self.state.around, &self.moment).await?;
+            let load = Load::task(&self.state.task.id);
+            self.state.around = surroundings::lock(transaction, company, &self.state, load).await?;
+            self.before.around.clone_from(&self.state.around);
         }
         rules::reconsider(&mut self.state, &mut self.moment);
         Ok(outcome)
@@ -103,6 +106,7 @@ impl Locked {
     /// All of a commit but its last step.
     pub(super) async fn write(mut self) -> Result<PgTransaction<'static>> {
         let company = self.actor.company;
+        outages::write(&mut self.transaction, company, &self.before.around, &self.state.around, &self.moment).await?;
         self.before.around.clone_from(&self.state.around);
         if let Some(run) = self.actor.run {
             run_tokens::spend(&mut self.transaction, company, run, &self.state.task.id).await?;

@@ -118,14 +118,23 @@ pub async fn page(
     connection: &mut PgConnection,
     company: CompanyId,
     task: &str,
-    page: &Page<i64>,
+    (page, newest_first): (&Page<i64>, bool),
 ) -> Result<(Vec<Message>, String)> {
     // The row that would pass the page's size comes without its text, and only shows that there is more.
-    let select = sqlx::query_as(select!(
-        ", CASE WHEN sum(octet_length(text)) OVER (ORDER BY number) <= $5 THEN text END AS text
-         FROM messages WHERE company_id = $1 AND task_id = $2 AND number > $3 ORDER BY number LIMIT $4"
-    ));
-    let select = select.bind(company).bind(task).bind(page.after.unwrap_or_default()).bind(page.limit());
+    let (select, start) = if newest_first {
+        let select = select!(
+            ", CASE WHEN sum(octet_length(text)) OVER (ORDER BY number DESC) <= $5 THEN text END AS text
+             FROM messages WHERE company_id = $1 AND task_id = $2 AND number < $3 ORDER BY number DESC LIMIT $4"
+        );
+        (select, i64::MAX)
+    } else {
+        let select = select!(
+            ", CASE WHEN sum(octet_length(text)) OVER (ORDER BY number) <= $5 THEN text END AS text
+             FROM messages WHERE company_id = $1 AND task_id = $2 AND number > $3 ORDER BY number LIMIT $4"
+        );
+        (select, 0)
+    };
+    let select = sqlx::query_as(select).bind(company).bind(task).bind(page.after.unwrap_or(start)).bind(page.limit());
     let mut rows: Vec<Row> = select.bind(PAGE_BYTES as i64).fetch_all(connection).await?;
     // Beside its text a message has six names of up to 255 bytes, and a sentence that may quote two.
     let next = page.finish_within(&mut rows, |row| row.number, |row| row.bytes as usize + 2048);

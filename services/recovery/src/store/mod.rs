@@ -6,6 +6,7 @@
 mod actions;
 pub mod agenda;
 mod blockers;
+pub mod board;
 pub mod census;
 mod companies;
 mod connections;
@@ -19,6 +20,7 @@ mod gates;
 mod lines;
 mod locked;
 mod messages;
+mod outages;
 pub mod purge;
 mod reads;
 mod run_tokens;
@@ -26,6 +28,7 @@ mod runs;
 mod saves;
 mod surroundings;
 mod tasks;
+pub mod trail;
 mod tree;
 
 use std::sync::Arc;
@@ -84,11 +87,13 @@ pub struct Load<'a> {
     pub effect: Option<Named<'a>>,
     pub workspace: Option<WorkspaceId>,
     pub create: bool,
+    /// Whether the command may count a failure against the task's provider account.
+    pub blames_provider: bool,
 }
 
 impl<'a> Load<'a> {
     pub fn task(task: &'a str) -> Self {
-        Self { task, run: None, action: None, effect: None, workspace: None, create: false }
+        Self { task, run: None, action: None, effect: None, workspace: None, create: false, blames_provider: false }
     }
 
     pub fn run(task: &'a str, run: RunId) -> Self {

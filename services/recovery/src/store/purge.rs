@@ -20,8 +20,8 @@ use crate::rules::{self, EventKind};
 const BY_RUN: [&str; 2] = ["reconciliations", "saves"];
 const BY_TASK: [&str; 8] =
     ["effect_attempts", "effects", "messages", "actions", "runs", "continuations", "agenda", "events"];
-const BY_COMPANY: [&str; 7] =
-    ["tasks", "connections", "agent_limits", "gates", "event_heads", "receipts", "task_purges"];
+const BY_COMPANY: [&str; 8] =
+    ["tasks", "connections", "agent_limits", "outages", "gates", "event_heads", "receipts", "task_purges"];
 
 pub enum Purge {
     Task(TaskPurge),
@@ -174,9 +174,11 @@ impl Store {
     pub async fn erase_company(&self, company: CompanyId) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         // The worker writes only under one of these locks.
-        for lock in
-            ["SELECT FROM tasks WHERE company_id = $1 FOR UPDATE", "SELECT FROM gates WHERE company_id = $1 FOR UPDATE"]
-        {
+        for lock in [
+            "SELECT FROM tasks WHERE company_id = $1 FOR UPDATE",
+            "SELECT FROM outages WHERE company_id = $1 FOR UPDATE",
+            "SELECT FROM gates WHERE company_id = $1 FOR UPDATE",
+        ] {
             sqlx::query(lock).bind(company).execute(&mut *transaction).await?;
         }
         purge::delete_rows(&mut transaction, company, &[&BY_RUN[..], &BY_TASK, &BY_COMPANY].concat()).await?;

@@ -63,12 +63,12 @@ impl Store {
     pub async fn list_actions<T>(
         &self,
         company: CompanyId,
-        filter: (Option<&str>, bool),
+        listed: actions::Listed<'_>,
         page: &Page<Uuid>,
         show: impl Fn(&TaskState, &Action) -> T,
     ) -> Result<(Vec<T>, String)> {
         let mut snapshot = self.snapshot().await?;
-        let ((actions, next), mut shown) = (actions::page(&mut snapshot, company, filter, page).await?, Vec::new());
+        let ((actions, next), mut shown) = (actions::page(&mut snapshot, company, listed, page).await?, Vec::new());
         for chunk in actions.chunks(CHUNK) {
             let ids: Vec<_> = chunk.iter().map(|(task, _)| task.clone()).collect();
             let states = read_states(&mut snapshot, company, &ids, None, Around::Some).await?;
@@ -107,7 +107,7 @@ impl Store {
         &self,
         company: CompanyId,
         task: &str,
-        page: &Page<i64>,
+        page: (&Page<i64>, bool),
     ) -> Result<(TaskState, Vec<input::Message>, String)> {
         let mut snapshot = self.snapshot().await?;
         let state = read_states(&mut snapshot, company, &[task.into()], None, Around::All).await?.pop();

@@ -100,14 +100,16 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, run: RunI
     sqlx::query(
         "INSERT INTO saves (company_id, run_id, state, generation, revision, attempts, takeovers, due_at,
            first_failure_at, failure, failure_text, proof, outcome, snapshot_id, added, modified, deleted, conflicts,
-           omitted, attachment_ids, goal, opened_at, rearms, rearmed_at, leases_end, floor_at, evidence, evidence_tried)
+           omitted, attachment_ids, goal, opened_at, rearms, rearmed_at, leases_end, floor_at, evidence, evidence_tried,
+           settled_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-           $21, $22, $23, $24, $25, $26, $27, $28)
+           $21, $22, $23, $24, $25, $26, $27, $28, CASE WHEN $13 IS NOT NULL THEN clock() END)
          ON CONFLICT (company_id, run_id) DO UPDATE SET
            state = $3, generation = $4, revision = $5, attempts = $6, takeovers = $7, due_at = $8,
            first_failure_at = $9, failure = $10, failure_text = $11, proof = $12, outcome = $13, snapshot_id = $14,
            added = $15, modified = $16, deleted = $17, conflicts = $18, omitted = $19, attachment_ids = $20, goal = $21,
-           rearms = $23, rearmed_at = $24, leases_end = $25, floor_at = $26, evidence = $27, evidence_tried = $28",
+           rearms = $23, rearmed_at = $24, leases_end = $25, floor_at = $26, evidence = $27, evidence_tried = $28,
+           settled_at = coalesce(saves.settled_at, excluded.settled_at)",
     )
     .bind(company)
     .bind(run)

@@ -1,5 +1,6 @@
 //! Reads what is around a task. For a decision it also takes the locks under which that stands, always in this order:
-//! lines, limits, a blocker, gates, the connection. What a company or a task does not use costs no statement.
+//! lines, limits, the provider account, a blocker, gates, the connection. What a company or a task does not use costs
+//! no statement.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use belay_service::{CompanyId, Result, WorkspaceId, database};
 use sqlx::PgConnection;
 
 use super::companies::{Summary, limits_lock};
-use super::{Access, blockers, connections, gates, lines};
+use super::{Access, Load, blockers, connections, gates, lines, outages};
 use crate::rules::TaskState;
 use crate::rules::line::Share;
 use crate::rules::surroundings::Surroundings;
@@ -23,11 +24,11 @@ pub(super) async fn lock(
     transaction: &mut PgConnection,
     company: CompanyId,
     state: &TaskState,
-    also: Option<WorkspaceId>,
+    load: Load<'_>,
 ) -> Result<Surroundings> {
     // Sets are sorted, so two tasks lock what they share in the same order. What was locked before is read again.
     let known = &state.around;
-    let workspaces: BTreeSet<_> = state.workspaces().chain(also).chain(known.lines.keys().copied()).collect();
+    let workspaces: BTreeSet<_> = state.workspaces().chain(load.workspace).chain(known.lines.keys().copied()).collect();
     for workspace in &workspaces {
         database::lock(transaction, &format!("line {company} {workspace}")).await?;
     }
@@ -40,7 +41,15 @@ pub(super) async fn lock(
         locked_whole = Some(summary.max_runs.is_some());
         summary = Summary::read(transaction, company).await?;
     }
-    gather(transaction, company, state, (&summary, workspaces, shares), Access::Lock).await
+    let account = match &state.task.facts.provider_account {
+        Some(key) if load.blames_provider => Some(outages::seize(transaction, company, key).await?),
+        Some(key) if summary.has_outages => outages::read(transaction, company, key, Access::Lock).await?,
+        Some(_) | None => None,
+    };
+    // Whoever had the account's lock may have closed its gate.
+    summary.has_gates |= account.is_some();
+    let around = gather(transaction, company, state, (&summary, workspaces, shares), Access::Lock).await?;
+    Ok(Surroundings { account, ..around })
 }
 
 pub(super) async fn read(
@@ -49,8 +58,12 @@ pub(super) async fn read(
     state: &TaskState,
     summary: &Summary,
 ) -> Result<Surroundings> {
-    gather(snapshot, company, state, (summary, state.workspaces().collect(), shares(state).collect()), Access::Read)
-        .await
+    let chosen = (summary, state.workspaces().collect(), shares(state).collect());
+    let mut around = gather(snapshot, company, state, chosen, Access::Read).await?;
+    if let Some(gate) = around.gates.iter().find(|gate| gate.outage.is_some()) {
+        around.account = outages::read(snapshot, company, &gate.key, Access::Read).await?;
+    }
+    Ok(around)
 }
 
 fn shares(state: &TaskState) -> impl Iterator<Item = Share> {

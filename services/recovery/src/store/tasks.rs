@@ -46,11 +46,13 @@ struct Row {
     agent_runs: i32,
     reset_at: Option<Time>,
     stopped: bool,
+    decisions: i64,
     latest_run_id: Option<RunId>,
     episode_used: Option<i32>,
     episode_allowed: Option<i32>,
     episode_repairs: Option<i32>,
     episode_rate_limits: Option<i32>,
+    episode_excused: Option<i32>,
 }
 
 impl From<Row> for Task {
@@ -96,11 +98,13 @@ impl From<Row> for Task {
             agent_runs: row.agent_runs.cast_unsigned(),
             reset_at: row.reset_at,
             stopped: row.stopped,
+            decisions: row.decisions.cast_unsigned(),
             latest_run: row.latest_run_id,
             episode: episode.map(|((used, allowed), repairs)| Episode {
                 used: used.cast_unsigned(),
                 allowed: allowed.cast_unsigned(),
                 repairs: repairs.cast_unsigned(),
+                excused: row.episode_excused.unwrap_or_default().cast_unsigned(),
                 rate_limits: row.episode_rate_limits.unwrap_or_default().cast_unsigned(),
             }),
         }
@@ -153,7 +157,8 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
            responsible_person = $19, grantees = $20, project = $21, provider_account = $22, blocker_ids = $23,
            question_id = $24, approval_id = $25, reviewer = $26, assignee_person = $27, monitor_at = $28, monitor = $29,
            unsafe_to_repeat = $30, conversation_id = $31, connection_id = $32, conversation_owner = $33, messages = $34,
-           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37, reset_at = $38, has_effects = $39
+           request_message_id = $35, agent_runs = $36, episode_rate_limits = $37, reset_at = $38, has_effects = $39,
+           episode_excused = $40, decisions = $41
          WHERE company_id = $1 AND id = $2",
     )
     .bind(company)
@@ -195,6 +200,8 @@ pub async fn write(transaction: &mut PgConnection, company: CompanyId, task: &Ta
     .bind(task.episode.map(|episode| episode.rate_limits.cast_signed()))
     .bind(task.reset_at)
     .bind(task.has_effects)
+    .bind(task.episode.map(|episode| episode.excused.cast_signed()))
+    .bind(task.decisions.cast_signed())
     .execute(transaction)
     .await
     .map_err(|error| match error.as_database_error().and_then(|error| error.constraint()) {

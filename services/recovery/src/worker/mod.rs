@@ -6,7 +6,7 @@ pub mod feed;
 mod hearing;
 mod save;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use belay_client::{Backoff, link_trace};
 use belay_service::wake::Subscription;
@@ -23,6 +23,7 @@ use crate::workspace::Workspace;
 
 /// The first and the last need a slot.
 const ALL: [Lane; 4] = [Lane::Save, Lane::Decide, Lane::Release, Lane::CleanUp];
+const OUTAGE_REST: Duration = Duration::from_secs(5);
 
 pub struct Worker {
     store: Store,
@@ -33,12 +34,13 @@ pub struct Worker {
     served: Option<CompanyId>,
     /// For when all that is due is locked by others, whose commits need not wake anyone.
     contended: Backoff,
+    outages_rest_until: Option<Instant>,
 }
 
 impl Worker {
     pub fn new(store: Store, workspace: Workspace, hearing: Hearing) -> Self {
         let contended = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
-        Self { store, workspace, hearing, saves: JoinSet::new(), served: None, contended }
+        Self { store, workspace, hearing, saves: JoinSet::new(), served: None, contended, outages_rest_until: None }
     }
 
     /// Works until shutdown, then joins the saves in flight, up to a limit.
@@ -77,7 +79,8 @@ impl Worker {
         if next > now {
             return Ok((next - now).to_std().ok());
         }
-        let released = gate_due.is_some_and(|end| end <= now) && self.store.release_waiters(now).await?;
+        let released = gate_due.is_some_and(|end| end <= now)
+            && (self.step_outage(now).await | self.store.release_waiters(now).await?);
 
         // Every company's saves go before any company's clean-up.
         let urgent = &lanes[..lanes.len().min(3)];
@@ -100,6 +103,18 @@ impl Worker {
             self.store.postpone(&item).await?;
         }
         Ok(Some(Duration::ZERO))
+    }
+
+    /// An account whose step fails, or whose row a frozen replica holds, keeps no task waiting for long.
+    async fn step_outage(&mut self, now: Time) -> bool {
+        if self.outages_rest_until.is_some_and(|end| Instant::now() < end) {
+            return false;
+        }
+        self.store.step_outage(now).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "an outage's step failed");
+            self.outages_rest_until = Some(Instant::now() + OUTAGE_REST);
+            false
+        })
     }
 
     /// Takes from the next company in turn that has something due.

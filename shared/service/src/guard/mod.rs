@@ -1,6 +1,7 @@
 //! No authority by accident: a handler reaches its store only with a [`Permit`], and only a decision makes one.
 
 mod caller;
+mod filter;
 mod layers;
 mod limits;
 mod permit;
@@ -81,30 +82,6 @@ impl Guard {
                 Err(denied::<O>(caller, &answer).into())
             }
         }
-    }
-
-    /// Which of the targets the caller may do `O` to, for choosing what to show. A page costs one round trip.
-    pub async fn filter<O: Op>(&self, caller: &Caller, targets: &[Target]) -> Result<Vec<bool>> {
-        self.filter_each(caller, &Vec::from_iter(targets.iter().map(|target| (O::OPERATION, target)))).await
-    }
-
-    /// The same, with an operation for each target.
-    pub async fn filter_each(&self, caller: &Caller, asked: &[(Operation, &Target)]) -> Result<Vec<bool>> {
-        let mut allowed = Vec::new();
-        for batch in asked.chunks(LARGEST_BATCH) {
-            let questions = batch.iter().map(|(operation, target)| question(*operation, target)).collect();
-            let (principal, answers) = self.ask(caller, questions, true).await?;
-            // The targets may name only the readers of `Caller::names`.
-            if principal.responsible_person != caller.principal().responsible_person
-                && batch.iter().any(|(_, target)| target.is_private())
-            {
-                return Err(Reason::Unavailable
-                    .because("the agent's responsible person has just changed: repeat the call")
-                    .into());
-            }
-            allowed.extend(answers.iter().map(|answer| answer.decision() == Decision::Allowed));
-        }
-        Ok(allowed)
     }
 
     /// Whether somebody who is not the caller could do this now. Whoever is gone could not.

@@ -41,6 +41,8 @@ pub mod op {
 pub struct Actor {
     pub company: CompanyId,
     pub id: String,
+    /// For people to read. Belay itself has none.
+    pub name: String,
     /// The run whose token acts, and which must therefore be live.
     pub run: Option<RunId>,
 }
@@ -48,11 +50,12 @@ pub struct Actor {
 impl Actor {
     /// Belay itself, doing stored work.
     pub fn system(company: CompanyId) -> Self {
-        Self { company, id: "system".into(), run: None }
+        Self { company, id: "system".into(), name: String::new(), run: None }
     }
 
     fn of(principal: &Principal, company: CompanyId) -> Self {
-        Self { company, id: format!("{}:{}", principal.kind().name(), principal.id), run: run_of(principal) }
+        let id = format!("{}:{}", principal.kind().name(), principal.id);
+        Self { company, id, name: principal.shown_name(), run: run_of(principal) }
     }
 }
 

@@ -71,6 +71,10 @@ impl Target {
         self.company
     }
 
+    pub(super) fn facts(&self) -> &Resource {
+        &self.resource
+    }
+
     pub fn resource(&self) -> Resource {
         self.resource.clone()
     }

@@ -106,7 +106,9 @@ fn tracer_provider(settings: &Settings, resource: &Resource) -> anyhow::Result<O
 }
 
 fn log(settings: &Settings, traces: Option<&SdkTracerProvider>) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_new(&settings.log).context("telemetry.log is not a log filter")?;
+    // The Kubernetes client would log each failed request, which its caller logs too.
+    let filter = EnvFilter::try_new(format!("kube_client::client::builder=off,{}", settings.log))
+        .context("telemetry.log is not a log filter")?;
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     let logs = match settings.format {
         Format::Text => logs.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).boxed(),

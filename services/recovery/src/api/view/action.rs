@@ -35,6 +35,8 @@ impl View<'_> {
             open_time: Some(timestamp(action.opened_at)),
             outcome: number(action.outcome),
             operations: operations.map(i32::from).collect(),
+            latest_run_id: text(self.state.task.latest_run),
+            task_decisions: self.state.task.decisions,
             ..Default::default()
         };
         match action.run.and_then(|run| self.state.save(run)) {
@@ -95,6 +97,7 @@ impl View<'_> {
     fn episode_action(&self, action: &Action, record: wire::Action) -> wire::Action {
         let (attempts_used, attempts_allowed) = match (self.state.task.episode, action.cause) {
             (Some(episode), ActionCause::RateLimit) => (episode.rate_limits, self.settings.rate_limits.get()),
+            (Some(episode), ActionCause::Outage) => (episode.excused, self.settings.free_failures.into()),
             (Some(episode), cause) if cause.kind() == ActionKind::FailedRun => (episode.used, episode.allowed),
             (Some(episode), cause) if cause.is_repaired() => {
                 (episode.repairs, episode::repairs_allowed(cause, self.settings))
@@ -125,6 +128,9 @@ impl View<'_> {
             (Owner::System, _, Some(open)) if open.is_offered() => "The platform starts the continuation.",
             (Owner::System, _, Some(open)) if open.wait_reason() == Some(WaitReason::Effect) => {
                 "Belay offers the continuation once a person has decided on the unknown effect."
+            }
+            (Owner::System, _, Some(open)) if self.wait(open).and_then(|wait| wait.gate?.outage).is_some() => {
+                "Belay probes the provider, and offers the continuation in its turn."
             }
             (Owner::System, _, Some(_)) => "Belay offers the continuation when its wait is over.",
             (Owner::System, _, None) => "The continuation has started.",

@@ -17,6 +17,7 @@ pub use self::input::{conversation, message};
 use super::access;
 use crate::Settings;
 use crate::rules::TaskState;
+use crate::rules::admission::holding_gate;
 use crate::rules::continuation::{Continuation, WaitReason};
 use crate::rules::gate::Gate;
 use crate::rules::resolve::Asker;
@@ -82,12 +83,14 @@ impl<'a> View<'a> {
                 unsafe_to_repeat: facts.unsafe_to_repeat,
             }),
             stopped: task.stopped,
+            decisions: task.decisions,
             starting_run_id: text(self.state.live_run().map(|run| run.id).filter(|id| Some(*id) != task.latest_run)),
             episode: task.episode.map(|episode| wire::Episode {
                 continuations_used: episode.used,
                 continuations_allowed: episode.allowed,
                 repairs_used: episode.repairs,
                 rate_limits: episode.rate_limits,
+                outage_failures: episode.excused,
             }),
             latest_run: task.latest_run.and_then(|run| self.run(run)),
             continuation: self.state.open_continuation().map(|open| self.continuation(open)),
@@ -208,7 +211,7 @@ impl<'a> View<'a> {
             }
             WaitReason::Blocker => shown.ahead_task_id = text(wait.key.as_ref()),
             WaitReason::Gate => {
-                shown.gate = self.state.around.gates.first().map(gate);
+                shown.gate = holding_gate(self.state).or(self.state.around.gates.first()).map(gate);
                 shown.until_time = shown.gate.as_ref().and_then(|gate| gate.until_time);
             }
             WaitReason::Save | WaitReason::Question | WaitReason::Approval | WaitReason::Review => {}
@@ -226,6 +229,12 @@ pub fn gate(gate: &Gate) -> wire::Gate {
         reason: gate.reason.clone(),
         until_time: gate.until.map(timestamp),
         person: text(gate.person.as_ref()),
+        outage: gate.outage.map(|outage| wire::Outage {
+            start_time: Some(timestamp(outage.began)),
+            phase: outage.phase.into(),
+            next_time: Some(timestamp(outage.next)),
+            failed_probes: outage.failed_probes,
+        }),
     }
 }
 

@@ -3,7 +3,7 @@
 use belay_api::{Reason, Refusal};
 
 use super::{Decided, Decision, Effect, EffectKind, EffectState, Standing, check_question};
-use crate::rules::{EventKind, Moment, TaskState};
+use crate::rules::{EventKind, Moment, TaskState, note};
 
 /// An effect as its caller saw it.
 #[derive(Clone, Debug)]
@@ -73,7 +73,8 @@ pub fn decide(
     if let Some(attempt) = &mut effect.latest {
         attempt.decided = Some(decided.clone());
     }
-    moment.record(EventKind::EffectDecided, None, format!("{} {:?} {}", effect.id, decided.decision, decided.note));
+    let said = note::with_reason(note::decision(decided.decision), &decided.note);
+    moment.record(EventKind::EffectDecided, None, note::effect(effect, &said));
     match decided.decision {
         Decision::MarkDelivered | Decision::Sent => effect.deliver(moment, result.into()),
         Decision::Cancel => effect.advance(EffectState::Cancelled),

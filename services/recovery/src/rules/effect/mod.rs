@@ -17,7 +17,7 @@ use belay_api::{Reason, Refusal};
 use belay_service::{RunId, Time, belay_id, stored_enum};
 
 use super::run::RunPhase;
-use super::{EventKind, Moment, TaskState};
+use super::{EventKind, Moment, TaskState, note};
 
 belay_id!(EffectId);
 
@@ -172,7 +172,8 @@ impl Effect {
     fn lose(&mut self, moment: &mut Moment, why: &str) {
         if let Some(attempt) = &mut self.latest {
             attempt.end = Some(End { outcome: SendOutcome::Unknown, at: moment.now, text: why.into() });
-            moment.record(EventKind::EffectUnknown, attempt.run, format!("{} {why}", self.id));
+            let run = attempt.run;
+            moment.record(EventKind::EffectUnknown, run, note::effect(self, why));
         }
         self.advance(EffectState::Unknown);
     }
@@ -243,7 +244,7 @@ pub(super) fn follow_task(state: &mut TaskState, moment: &mut Moment) {
             }
             Standing::Pending if check_question(state, &effect.description).is_err() => {
                 effect.advance(EffectState::Cancelled);
-                moment.record(EventKind::EffectCancelled, None, format!("{} its question closed", effect.id));
+                moment.record(EventKind::EffectCancelled, None, note::effect(effect, "its question closed"));
             }
             _ => {}
         }

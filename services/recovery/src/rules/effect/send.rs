@@ -7,7 +7,7 @@ use belay_service::RunId;
 use belay_service::input::invalid;
 
 use super::{Attempt, Description, Effect, EffectState, End, SendOutcome, Standing, check_question};
-use crate::rules::{EventKind, LONGEST_RETRY_AFTER, Moment, TaskState, channel};
+use crate::rules::{EventKind, LONGEST_RETRY_AFTER, Moment, TaskState, channel, note};
 
 const MOST_OPEN: usize = 100;
 const SHORTEST_RATE_LIMIT: Duration = Duration::from_secs(1);
@@ -116,7 +116,7 @@ pub fn queue(
     let effect = state.effect_mut(key)?;
     if is_new {
         effect.queued = true;
-        moment.record(EventKind::EffectQueued, None, effect.id.to_string());
+        moment.record(EventKind::EffectQueued, None, note::effect(effect, ""));
     } else if !effect.queued && effect.state.standing() == Standing::Pending {
         let why = format!(
             "effect {key:?} is its sender's to try again, and no connector's: call BeginEffect, or choose another key"
@@ -174,7 +174,7 @@ pub fn begin(
     });
     effect.used += 1;
     effect.advance(EffectState::Sending { lease_until: moment.now + moment.settings.effect_lease });
-    moment.record(EventKind::EffectBegun, sender.run, format!("{} {}", effect.id, effect.attempts()));
+    moment.record(EventKind::EffectBegun, sender.run, note::effect(effect, &format!("attempt {}", effect.attempts())));
     Ok(Leave::Send)
 }
 
@@ -230,8 +230,9 @@ pub fn complete(
     }
     attempt.end = Some(End { outcome, at: moment.now, text: text.clone() });
     let kind = if outcome == SendOutcome::Unknown { EventKind::EffectUnknown } else { EventKind::EffectCompleted };
-    moment.record(kind, attempt.run, format!("{} {number} {outcome:?}", effect.id));
-    if is_latest && attempt.decided.is_none() {
+    let (run, is_decided) = (attempt.run, attempt.decided.is_some());
+    moment.record(kind, run, note::effect(effect, &format!("attempt {number} {}", note::send(outcome))));
+    if is_latest && !is_decided {
         follow(effect, moment, outcome, text, retry_after);
     }
     Ok(())

@@ -9,7 +9,7 @@ use belay_service::{Goal, RunId, WorkspaceId};
 use super::news::{self, HoldNews};
 use super::{Failure, FailureKind, Save, SaveState, rearm, update_action};
 use crate::rules::due::Lane;
-use crate::rules::{EventKind, Moment, TaskState};
+use crate::rules::{EventKind, Moment, TaskState, note};
 
 /// An attempt that has killed this many workers is more likely the cause than the victim.
 const TAKEOVERS_THAT_FAIL: u32 = 3;
@@ -40,7 +40,7 @@ pub fn claim(state: &mut TaskState, moment: &mut Moment, lanes: &[Lane]) -> Opti
         SaveState::Scheduled { .. } | SaveState::AwaitingEvidence { .. } => {
             save.attempts += 1;
             save.evidence_tried = save.evidence;
-            moment.record(EventKind::SaveAttempted, run, format!("{:?}, attempt {}", save.goal, save.attempts));
+            moment.record(EventKind::SaveAttempted, run, note::attempt(save, &moment.settings));
             0
         }
         SaveState::Running { takeovers, .. } if takeovers + 1 < TAKEOVERS_THAT_FAIL => {

@@ -7,7 +7,7 @@ use super::{Failure, FailureKind, Save, SaveState, Settlement, rearm, update_act
 use crate::rules::action::{self, ActionOutcome};
 use crate::rules::ending::{self, Report};
 use crate::rules::run::{Ending, RunPhase};
-use crate::rules::{EventKind, Moment, TaskState, episode, input, worktree};
+use crate::rules::{EventKind, Moment, TaskState, episode, input, note, worktree};
 
 /// What the workspace service knows of a hold.
 #[derive(Clone, Debug)]
@@ -72,7 +72,7 @@ fn settled(state: &mut TaskState, moment: &mut Moment, news: &HoldNews, settleme
         save.settlement = Some(settlement.clone());
     }
     if is_first {
-        moment.record(EventKind::HoldSettled, run, format!("{:?}", settlement.outcome));
+        moment.record(EventKind::HoldSettled, run, note::hold(settlement.outcome));
     }
     match &news.owed {
         Some(owed) => still_owed(save, moment.now, owed, news.evidence, is_first),

@@ -53,5 +53,9 @@ fn rearm(save: &mut Save, moment: &mut Moment, run: RunId) {
     save.rearms += 1;
     save.rearmed_at = Some(moment.now);
     save.restart(Goal::Save, moment.now);
-    moment.record(EventKind::SaveRearmed, run, format!("re-arm {}", save.rearms));
+    moment.record(
+        EventKind::SaveRearmed,
+        run,
+        format!("re-arm {} of {}", save.rearms, moment.settings.rearm_delays.len()),
+    );
 }

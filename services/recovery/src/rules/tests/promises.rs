@@ -7,15 +7,18 @@ use belay_api::recovery::{Ground, Mover};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::outages::{ACCOUNT, Crowd, step_among};
 use super::*;
 use crate::rules::channel::{Connection, Conversation, Source};
 use crate::rules::continuation::Cause;
 use crate::rules::gate::{Gate, GateKind, Scope};
 use crate::rules::input::{Author, AuthorKind, MessageState, Post};
+use crate::rules::outage::Account;
 use crate::rules::resolve::{Asker, Resolution};
 use crate::rules::run::{Details, Run, RunPhase};
 
 const AGENT_RUNS: u32 = 2;
+const FREE_FAILURES: u16 = 2;
 
 #[derive(Clone, Debug)]
 enum Command {
@@ -29,6 +32,8 @@ enum Command {
     Post(AuthorKind),
     Blocker(bool),
     Gate(Option<bool>),
+    /// This many other tasks run on its provider account, and end well or not.
+    OthersEnd(usize, bool),
     Reconnect(bool),
     Stop,
     Retry,
@@ -53,7 +58,7 @@ fn command() -> impl Strategy<Value = Command> {
         Change::Question(name("q")),
         Change::Question(None),
         Change::Reviewer(None),
-        Change::ProviderAccount(name("account")),
+        Change::ProviderAccount(name(ACCOUNT)),
         Change::Monitor(Some(Time::UNIX_EPOCH + Duration::from_secs(600))),
         Change::Retry(RetryPolicy { continuations: Some(1), delay: None }),
     ];
@@ -68,6 +73,7 @@ fn command() -> impl Strategy<Value = Command> {
         5 => select(vec![AuthorKind::Agent, AuthorKind::Agent, AuthorKind::Agent, AuthorKind::Outside, AuthorKind::Person]).prop_map(Command::Post),
         2 => prop::bool::weighted(0.3).prop_map(Command::Blocker),
         2 => prop::option::weighted(0.3, any::<bool>()).prop_map(Command::Gate),
+        6 => (select(vec![1, 4, 5]), prop::bool::weighted(0.1)).prop_map(|(count, well)| Command::OthersEnd(count, well)),
         1 => any::<bool>().prop_map(Command::Reconnect),
         2 => (select(vec![Status::Todo, Status::Blocked, Status::Done]), 0..3u8).prop_map(|(status, n)| Command::Reconcile(status, n)),
         6 => effects::step().prop_map(Command::Effect),
@@ -92,9 +98,12 @@ impl World {
         is_done
     }
 
-    fn finish(&mut self, report: Report) {
-        if let Some(run) = self.state.live_run().map(|run| run.id) {
-            self.command(|state, moment| ending::finish(state, moment, run, report));
+    /// The worker's step for the task's account, if that is due.
+    fn step_outage(&mut self) {
+        if let Some(mut account) = self.state.around.account.clone() {
+            step_among(&mut account, &mut self.moment, &[&self.state]);
+            self.meet(&account);
+            self.apply(|_, _| ());
         }
     }
 
@@ -119,20 +128,18 @@ impl World {
             }
             Command::Settle(outcome) => {
                 let owing = self.state.runs.iter().find(|run| !run.is_live() && run.holding().is_some());
-                let settlement =
-                    Some(Settlement { outcome, snapshot: None, changes: Default::default(), attachments: vec![] });
                 if let Some(run) = owing.map(|run| run.id) {
-                    let news = HoldNews {
-                        run,
-                        fault: None,
-                        proof: Some(Proof::CgroupEmpty),
-                        evidence: 1,
-                        owed: None,
-                        settlement,
-                    };
-                    self.apply(|state, moment| news::follow(state, moment, &news));
+                    self.hear_of(run, Some(outcome));
                 }
             }
+            Command::OthersEnd(count, well) if self.state.task.facts.provider_account.is_some() => {
+                let account = self.state.around.account.clone().unwrap_or_else(|| Account::healthy(ACCOUNT));
+                let mut others = Crowd::new(count, account, now);
+                others.run_all(&if well { success(None) } else { failure(Ending::Transient) });
+                self.meet(&others.account);
+                self.apply(|_, _| ());
+            }
+            Command::OthersEnd(..) => {}
             Command::Put(change) => self.put(change),
             Command::Post(kind) => {
                 let source = (kind == AuthorKind::Outside).then(|| Source {
@@ -153,8 +160,10 @@ impl World {
                     reason: String::new(),
                     until: expires.then(|| now + Duration::from_secs(100)),
                     person: Some("ada".into()),
+                    outage: None,
                 };
-                state.around.gates = Vec::from_iter(expires.map(gate));
+                state.around.gates.retain(|gate| gate.outage.is_some());
+                state.around.gates.extend(expires.map(gate));
             }),
             Command::Reconnect(same_app) => self.apply(|state, _| {
                 let (app, senders) = (if same_app { "chat" } else { "mail" }.into(), vec!["s".into()]);
@@ -204,6 +213,7 @@ impl World {
 struct Ledger {
     failures: u32,
     repairs: u32,
+    excused: u16,
     agent_runs: u32,
 }
 
@@ -217,12 +227,17 @@ impl Ledger {
         if instructed {
             *self = Self::default();
         } else if named_next_step && after.task.episode.is_none() {
-            (self.failures, self.repairs) = (0, 0);
+            (self.failures, self.repairs, self.excused) = (0, 0, 0);
         }
         for made in after.continuations.iter().filter(|it| before.continuation(it.id).is_none()) {
             let after_rate_limit = made.source.and_then(ending).is_some_and(|ended| ended.ending == Ending::RateLimit);
             self.failures += u32::from(matches!(made.cause, Cause::FailedRun | Cause::UnsavedResult));
-            self.repairs += u32::from(made.cause == Cause::Repair && !after_rate_limit);
+            // A repair that is not a new attempt was cut short.
+            let is_repeat = made.source.and_then(|run| after.run(run)).is_some_and(|run| run.attempt == made.attempt);
+            let is_excused =
+                made.cause == Cause::Outage || (made.cause == Cause::Repair && is_repeat && !after_rate_limit);
+            self.excused += u16::from(is_excused);
+            self.repairs += u32::from(made.cause == Cause::Repair && !after_rate_limit && !is_excused);
         }
         let started = after.latest_run().filter(|_| after.task.latest_run != before.task.latest_run);
         match started.and_then(|run| after.continuation(run.continuation)).map(|it| it.cause) {
@@ -235,13 +250,16 @@ impl Ledger {
 
 fn check_once(state: &TaskState, before: &TaskState, ledger: &Ledger) -> Result<(), TestCaseError> {
     prop_assert!(ledger.failures <= 2 && ledger.repairs <= 2 && ledger.agent_runs <= AGENT_RUNS);
+    prop_assert!(ledger.excused <= FREE_FAILURES);
     prop_assert!(state.continuations.iter().filter(|it| it.is_open()).count() + state.live_run().iter().count() <= 1);
     prop_assert!(state.runs.iter().filter(|run| run.holding().is_some()).count() <= 1);
     prop_assert!(!state.task.stopped || (state.open_continuation().is_none() && state.live_run().is_none()));
     let (mut sources, mut reconciled, mut consumed) = (HashSet::new(), HashSet::new(), HashSet::new());
     for it in &state.continuations {
-        let is_automatic =
-            matches!(it.cause, Cause::FailedRun | Cause::Repair | Cause::UnsavedResult | Cause::RateLimit);
+        let is_automatic = matches!(
+            it.cause,
+            Cause::FailedRun | Cause::Repair | Cause::UnsavedResult | Cause::RateLimit | Cause::Outage
+        );
         prop_assert!(it.cause != Cause::Reconciliation || reconciled.insert(it.source), "a run was reconciled twice");
         prop_assert!(!is_automatic || sources.insert(it.source), "two continuations of one run");
         prop_assert_eq!(it.instruction.is_some(), it.cause == Cause::Repair);
@@ -269,6 +287,9 @@ fn check_next_move(world: &World) -> Result<(), TestCaseError> {
     let is_true = match (next.mover, next.ground) {
         (Mover::Unspecified, _) | (_, Ground::Unspecified) => false,
         (Mover::Nobody, _) => state.task.facts.status.is_closed(),
+        (Mover::Belay, Ground::Gate) if admission::holding_gate(state).is_some_and(|gate| gate.outage.is_some()) => {
+            next.time == state.around.account.as_ref().and_then(|account| account.due(settings)) && !starts()
+        }
         (Mover::Belay, Ground::Gate) | (Mover::Platform, Ground::Delay) => next.time > Some(world.moment.now),
         (Mover::Belay, _) => deadline.is_some() && next.time.is_none_or(|time| deadline <= Some(time)),
         (Mover::Platform, _) => starts(),
@@ -290,13 +311,15 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_cause_runs_twice_and_no_task_is_stranded(has_workspace: bool, commands in prop::collection::vec(command(), 0..150)) {
+    fn no_cause_runs_twice_and_no_task_is_stranded(has_workspace: bool, has_account: bool, commands in prop::collection::vec(command(), 0..150)) {
         let mut world = World::new(has_workspace.then_some(WORKSPACE));
-        world.moment.settings = Arc::new(Settings { agent_message_runs: AGENT_RUNS, ..Settings::default() });
+        world.state.task.facts.provider_account = has_account.then(|| ACCOUNT.into());
+        world.moment.settings = Arc::new(Settings { agent_message_runs: AGENT_RUNS, free_failures: FREE_FAILURES, ..Settings::default() });
         let mut ledger = Ledger::default();
         for command in commands {
             let before = world.state.clone();
             let (reconciles, instructed) = (matches!(command, Command::Reconcile(..)), world.obey(command));
+            world.step_outage();
             let has_started = world.state.task.latest_run != before.task.latest_run;
             prop_assert!(!has_started || (effect::unknown(&before).count() == 0 && !action::forbids_replay(&before)), "P6");
             prop_assert!(reconciles || action::has_unknown_outcome(&world.state) || !action::has_unknown_outcome(&before), "P6");
