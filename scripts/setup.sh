@@ -123,11 +123,16 @@ need_node() {
     PATH=$cache/tools/bin:$PATH
 }
 
-# Installs the tests' OIDC provider and its linter, unless this lock file is the one that was installed last.
+need_chromium() {
+    have chromedriver && return
+    system_install chromium-driver chromedriver chromedriver chromium || fail "install Chromium and ChromeDriver"
+}
+
+# Installs a directory's npm packages, unless its lock file is the one that was installed last.
 need_npm_packages() {
     need_node
-    local lock=tests/oidc/package-lock.json installed=tests/oidc/node_modules/.installed-lock.json
+    local lock=$1/package-lock.json installed=$1/node_modules/.installed-lock.json
     [ -f "$installed" ] && [ "$(<"$lock")" = "$(<"$installed")" ] && return
-    npm --prefix tests/oidc ci --ignore-scripts --no-audit --no-fund
+    npm --prefix "$1" ci --ignore-scripts --no-audit --no-fund
     cp "$lock" "$installed"
 }

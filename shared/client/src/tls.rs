@@ -45,7 +45,12 @@ impl Tls {
     /// The serving side. It fails unless the files can be used now.
     pub fn server(&self) -> Result<ServerTls, Error> {
         let identity = self.identity()?.ok_or(Error::NoIdentity)?;
-        Ok(ServerTls { authorities: self.authorities()?, identity, mutual: self.mutual })
+        Ok(ServerTls { authorities: Some(self.authorities()?), identity, mutual: self.mutual })
+    }
+
+    /// The same for browsers. They are never asked for a certificate, which would make them ask their user.
+    pub fn web_server(&self) -> Result<ServerTls, Error> {
+        Ok(ServerTls { authorities: None, ..self.server()? })
     }
 
     pub(crate) fn client(&self) -> Result<ClientTls, Error> {
@@ -73,7 +78,8 @@ impl Tls {
 /// A server's TLS files.
 #[derive(Debug)]
 pub struct ServerTls {
-    authorities: Authorities,
+    /// Those of callers' certificates, if it asks for any.
+    authorities: Option<Authorities>,
     identity: Identity,
     mutual: bool,
 }
@@ -81,9 +87,14 @@ pub struct ServerTls {
 impl ServerTls {
     /// The configuration for one new connection.
     pub fn config(&self) -> Result<Arc<ServerConfig>, rustls::Error> {
-        let callers = WebPkiClientVerifier::builder_with_provider(self.authorities.current(), provider());
-        let callers = if self.mutual { callers } else { callers.allow_unauthenticated() };
-        let callers = callers.build().map_err(|error| rustls::Error::General(error.to_string()))?;
+        let callers = match &self.authorities {
+            Some(authorities) => {
+                let callers = WebPkiClientVerifier::builder_with_provider(authorities.current(), provider());
+                let callers = if self.mutual { callers } else { callers.allow_unauthenticated() };
+                callers.build().map_err(|error| rustls::Error::General(error.to_string()))?
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(callers)

@@ -19,6 +19,7 @@ pub struct Claims {
     exp: Value,
     nbf: Value,
     events: Value,
+    nonce: Value,
 }
 
 impl Claims {
@@ -37,7 +38,11 @@ impl Claims {
         }
     }
 
-    /// Only for a token whose signature has been checked.
+    pub fn has_nonce(&self, nonce: &str) -> bool {
+        self.nonce == nonce
+    }
+
+    /// Only for a token whose signature has been checked, or that came straight from the issuer.
     pub fn accept(&self, audience: &str, now: DateTime<Utc>) -> Result<SignedIn, Rejection> {
         let audiences = self.aud.as_array().map_or(std::slice::from_ref(&self.aud), Vec::as_slice);
         if !audiences.iter().any(|named| named == audience) {

@@ -1,4 +1,4 @@
-//! Fetches the issuer's keys, by way of its discovery document. No address ever comes from a token.
+//! Talks to the issuer, by way of its discovery document. No address ever comes from a token.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use reqwest::header::ACCEPT;
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, StatusCode};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
-use crate::Settings;
 use crate::keys::KeySet;
 
 /// For both requests together.
@@ -25,9 +24,12 @@ pub struct Source {
 }
 
 #[derive(Deserialize)]
-struct Discovery {
+pub struct Discovery {
     issuer: String,
     jwks_uri: String,
+    /// An issuer that signs nobody in, such as a cluster's, has neither.
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -36,8 +38,7 @@ struct Published {
 }
 
 impl Source {
-    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let Settings { issuer, ca_file, .. } = settings.clone();
+    pub fn new(issuer: String, ca_file: Option<PathBuf>) -> anyhow::Result<Self> {
         ensure!(
             !issuer.contains(['?', '#']) && !issuer.contains(char::is_whitespace),
             "oidc.issuer must have no query, fragment or space"
@@ -49,38 +50,59 @@ impl Source {
     }
 
     pub async fn keys(&self) -> anyhow::Result<KeySet> {
-        tokio::time::timeout(TIMEOUT, self.discover()).await.map_err(|_| anyhow!("no answer in {TIMEOUT:?}"))?
+        in_time(async {
+            // Discovery is repeated each time, since an issuer may move its keys.
+            let keys = address(&self.discover().await?.jwks_uri).context("its jwks_uri cannot be used")?;
+            let published: Published = self.get(keys).await.context("its jwks_uri failed")?;
+            Ok(KeySet::new(published.keys))
+        })
+        .await
     }
 
-    /// Discovery is repeated each time, since an issuer may move its keys.
-    async fn discover(&self) -> anyhow::Result<KeySet> {
+    pub async fn discover(&self) -> anyhow::Result<Discovery> {
         let found: Discovery = self.get(self.discovery.clone()).await.context("discovery failed")?;
         ensure!(
             found.issuer == self.issuer,
             "its discovery document names another issuer: oidc.issuer must match it, to the trailing slash"
         );
-        let keys = address(&found.jwks_uri).context("its jwks_uri cannot be used")?;
-        let published: Published = self.get(keys).await.context("its jwks_uri failed")?;
-        Ok(KeySet::new(published.keys))
+        Ok(found)
     }
 
     async fn get<T: DeserializeOwned>(&self, url: Url) -> anyhow::Result<T> {
-        // Requests are rare. A client for each sees a replaced CA file, and leaves no idle connection.
-        let (target, ca_file) = (url.clone(), self.ca_file.clone());
-        let client = tokio::task::spawn_blocking(move || client(&target, ca_file.as_deref())).await??;
-        let request = client.get(url).header(ACCEPT, "application/json, application/jwk-set+json");
-        let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+        let reply = send(self.client(&url).await?.get(url)).await?;
         ensure!(reply.status() == StatusCode::OK, "it answered {}", reply.status());
-        let mut body = Vec::new();
-        while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
-            ensure!(body.len() + piece.len() <= LARGEST_REPLY, "its reply is larger than 1 MiB");
-            body.extend_from_slice(&piece);
-        }
-        serde_json::from_slice(&body).map_err(|_| anyhow!("its reply is not the expected JSON"))
+        json(reply).await
+    }
+
+    /// Requests are rare. A client for each sees a replaced CA file, and leaves no idle connection.
+    pub async fn client(&self, url: &Url) -> anyhow::Result<Client> {
+        let (target, ca_file) = (url.clone(), self.ca_file.clone());
+        tokio::task::spawn_blocking(move || client(&target, ca_file.as_deref())).await?
     }
 }
 
-fn address(text: &str) -> anyhow::Result<Url> {
+pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::time::timeout(TIMEOUT, work).await.map_err(|_| anyhow!("no answer in {TIMEOUT:?}"))?
+}
+
+pub async fn send(request: RequestBuilder) -> reqwest::Result<Response> {
+    request
+        .header(ACCEPT, "application/json, application/jwk-set+json")
+        .send()
+        .await
+        .map_err(reqwest::Error::without_url)
+}
+
+pub async fn json<T: DeserializeOwned>(mut reply: Response) -> anyhow::Result<T> {
+    let mut body = Vec::new();
+    while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+        ensure!(body.len() + piece.len() <= LARGEST_REPLY, "its reply is larger than 1 MiB");
+        body.extend_from_slice(&piece);
+    }
+    serde_json::from_slice(&body).map_err(|_| anyhow!("its reply is not the expected JSON"))
+}
+
+pub fn address(text: &str) -> anyhow::Result<Url> {
     let url = Url::parse(text).context("it is not a URL")?;
     ensure!(
         url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)),
