@@ -1,10 +1,11 @@
 # Belay on one host, with its own PostgreSQL and its store in a volume. In this directory:
 #
 #   mkdir -m 700 secrets
-#   for name in postgres authority recovery workspace; do openssl rand -hex 24 > secrets/$name; done
+#   for name in postgres authority recovery workspace console; do openssl rand -hex 24 > secrets/$name; done
 #   chmod 644 secrets/*
 #   docker compose up --build --detach
 #   docker compose cp bootstrap:/var/lib/belay/platform.token .
+#   docker compose cp bootstrap:/var/lib/belay/owner.token .     # to sign in at http://localhost:7405
 #
 # There is no TLS, so the ports are published on loopback only.
 name: belay
@@ -123,11 +124,26 @@ services:
     ports: ["127.0.0.1:7402:7402"]
     depends_on: [authority, workspace]
 
+  console:
+    <<: *service
+    command: [serve, console]
+    environment:
+      <<: *settings
+      BELAY_LISTEN: 0.0.0.0:7405
+      BELAY_CONSOLE__SECRET_FILE: /run/secrets/console
+      BELAY_PEERS__AUTHORITY: http://authority:7401
+      BELAY_PEERS__RECOVERY: http://recovery:7402
+      BELAY_PEERS__WORKSPACE: http://workspace:7403
+    secrets: [console]
+    ports: ["127.0.0.1:7405:7405"]
+    depends_on: [recovery]
+
 secrets:
   postgres: { file: secrets/postgres }
   authority: { file: secrets/authority }
   recovery: { file: secrets/recovery }
   workspace: { file: secrets/workspace }
+  console: { file: secrets/console }
 
 volumes:
   database:

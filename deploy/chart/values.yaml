@@ -41,7 +41,7 @@ s3:
 
 # Set exactly one of existingSecret, certManager.issuer and cleartext.
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt. The certificate names the three Services, as NAME.NAMESPACE.svc.
+  # A Secret with tls.crt, tls.key and ca.crt. The certificate names the four Services, as NAME.NAMESPACE.svc.
   existingSecret: ""
   certManager:
     # The issuer must fill in ca.crt, as CA and Vault issuers do.
@@ -78,7 +78,7 @@ sandboxes:
     priorityClassName: ""
     podAnnotations: {}
 
-# For all three services. Each has the same keys, whose values are merged over these.
+# For the three services and the console. Each has the same keys, whose values are merged over these.
 services:
   replicas: 2
   resources:
@@ -126,6 +126,32 @@ workspace:
   scratch:
     emptyDir: {}
 
+# The operator's web page. It has no rights of its own, and no database.
+console:
+  enabled: true
+  port: 7405
+  telemetryPort: 9464
+  # Where browsers find it, such as https://belay.example.com. Without it, only `kubectl port-forward` works.
+  publicUrl: ""
+  # Serves plain HTTP, for an ingress that ends TLS. Its own calls still use TLS.
+  cleartext: false
+  # A Secret whose `secret`, of 32 bytes or more, seals the sessions. Without it the chart makes one, and
+  # `helm template` makes another each time.
+  existingSecret: ""
+  # Authority is set to trust this issuer too. Register PUBLIC_URL/sign-in/callback there. Without one, people sign in
+  # with a token.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret with the key client-secret, unless the client is a public one.
+    existingSecret: ""
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    # A Secret with the certificate for publicUrl.
+    tlsSecret: ""
+
 # "::" in a cluster whose pods have IPv6 addresses first.
 listenAddress: 0.0.0.0
 
@@ -147,6 +173,8 @@ networkPolicy:
   # Who may call the three services, beside each other, sandboxes and savers: by default, pods of this namespace.
   clients:
     - podSelector: {}
+  # Who may reach the console, such as an ingress controller. `kubectl port-forward` needs no entry.
+  browsers: []
   # Who may scrape them.
   scrapers:
     - namespaceSelector:

@@ -40,6 +40,7 @@ async fn the_chart_installs_runs_an_agent_and_upgrades() {
         accounts::no_account_can_do_more_than_its_list,
         values::the_api_server_takes_the_other_examples,
         an_upgrade_stops_at_a_failed_migration_and_then_replaces_only_what_changed,
+        a_session_of_the_console_outlasts_an_upgrade,
         the_fence_job_voids_the_tokens_and_the_renewal_job_replaces_them,
         services_outlive_their_first_tokens,
         bootstraps_that_race_share_one_secret,
@@ -105,6 +106,7 @@ async fn each_service_gets_only_its_own_secrets(release: &mut Release) {
     let own = [
         ("authority", vec!["belay-database/authority", "belay-signing-secret/secret"]),
         ("recovery", vec!["belay-database/recovery", "belay-recovery-token/token"]),
+        ("console", vec!["belay-session-secret/secret"]),
         (
             "workspace",
             vec![
@@ -152,12 +154,23 @@ async fn an_upgrade_stops_at_a_failed_migration_and_then_replaces_only_what_chan
     assert!(!release.platform().await.heartbeat(&started).await.unwrap(), "the run goes on");
 }
 
+async fn a_session_of_the_console_outlasts_an_upgrade(release: &mut Release) {
+    let mut visit = release.visit();
+    assert_eq!(visit.offer(&release.secret("owner-token").await, "/sign-in").await.location(), "/");
+    visit.get("/tasks").await.says(200, "/task?id=long");
+
+    let changes = ["recovery.settings.recovery.save_slots=4", "console.resources.requests.cpu=20m"];
+    release.helm("upgrade", &changes).await.0.exited(0);
+    assert_eq!(release.roll_out().await, ["console"]);
+    visit.get("/workspaces").await.says(200, "site");
+}
+
 async fn the_fence_job_voids_the_tokens_and_the_renewal_job_replaces_them(release: &mut Release) {
     let before = release.platform().await;
     release.stop().await;
     release.run_cron_job("belay-fence").await.exited(0);
     release.run_cron_job("belay-renew").await.exited(0);
-    assert_eq!(release.roll_out().await.len(), 3);
+    assert_eq!(release.roll_out().await.len(), 4);
     let after = release.platform().await;
     after.get("t").await;
     assert_eq!(refused(Platform { token: before.token, ..after }.try_get("t").await), Reason::Unauthenticated);

@@ -10,5 +10,7 @@ tls:
   cleartext: true
 workspace:
   enabled: false
+console:
+  enabled: false
 services:
   replicas: 1

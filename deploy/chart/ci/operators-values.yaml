@@ -28,10 +28,11 @@ services:
   replicas: 3
   settings:
     telemetry: { otlp_endpoint: "http://collector.monitoring.svc:4317" }
-authority:
-  settings:
-    authority:
-      oidc: { issuer: "https://accounts.example.com", audience: belay }
+console:
+  publicUrl: https://console.example.com
+  cleartext: true
+  oidc: { issuer: "https://accounts.example.com", clientId: belay, existingSecret: belay-oidc }
+  ingress: { enabled: true, className: traefik, tlsSecret: console-tls }
 workspace:
   serviceAccountAnnotations:
     eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/belay
@@ -39,6 +40,9 @@ networkPolicy:
   clients:
     - namespaceSelector:
         matchLabels: { kubernetes.io/metadata.name: platform }
+  browsers:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: traefik }
   egress:
     - to:
         - namespaceSelector:

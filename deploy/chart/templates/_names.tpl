@@ -6,10 +6,16 @@
 
 {{/* The services that are installed, as a list in JSON. */}}
 {{- define "belay.services" -}}
-{{- list "authority" "recovery" (.Values.workspace.enabled | ternary "workspace" "") | compact | toJson -}}
+{{- list "authority" "recovery" (.Values.workspace.enabled | ternary "workspace" "") (.Values.console.enabled | ternary "console" "") | compact | toJson -}}
 {{- end -}}
 
-{{/* Takes the root and a service's name, as do the next few. */}}
+{{/* Those that one of them calls, in the same form. Takes the root and a service's name, as do the next few. */}}
+{{- define "belay.peers" -}}
+{{- $workspace := (first .).Values.workspace.enabled | ternary "workspace" "" -}}
+{{- $peers := dict "authority" list "workspace" (list "authority") "recovery" (list "authority" $workspace) "console" (list "authority" "recovery" $workspace) -}}
+{{- get $peers (last .) | compact | toJson -}}
+{{- end -}}
+
 {{- define "belay.host" -}}
 {{- $ := first . -}}
 {{- printf "%s-%s.%s.svc" (include "belay.name" $) (last .) $.Release.Namespace -}}
@@ -17,7 +23,8 @@
 
 {{- define "belay.address" -}}
 {{- $ := first . -}}
-{{- printf "%s://%s:%d" (include "belay.scheme" $) (include "belay.host" .) (int (get $.Values (last .)).port) -}}
+{{- $scheme := and (eq (last .) "console") $.Values.console.cleartext | ternary "http" (include "belay.scheme" $) -}}
+{{- printf "%s://%s:%d" $scheme (include "belay.host" .) (int (get $.Values (last .)).port) -}}
 {{- end -}}
 
 {{- define "belay.selector" -}}
@@ -47,6 +54,10 @@ labels: {{- include "belay.labels" . | nindent 2 }}
 
 {{- define "belay.tlsSecret" -}}
 {{- .Values.tls.existingSecret | default (printf "%s-tls" (include "belay.name" .)) -}}
+{{- end -}}
+
+{{- define "belay.sessionSecret" -}}
+{{- .Values.console.existingSecret | default (printf "%s-session-secret" (include "belay.name" .)) -}}
 {{- end -}}
 
 {{/* Empty unless sandboxes run in pods. */}}

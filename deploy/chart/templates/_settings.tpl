@@ -16,7 +16,7 @@ drain_delay: {{ $own.drainSeconds }}s
 telemetry:
   listen: "{{ $ip }}:{{ $own.telemetryPort }}"
   format: json
-{{- with $.Values.database }}
+{{- with and (ne $name "console") $.Values.database }}
 database:
   url: {{ include "belay.databaseUrl" (list $ $role (.pooler | default .address)) | quote }}
   {{- if .pooler }}
@@ -24,9 +24,10 @@ database:
   {{- end }}
   password_file: /etc/belay/database/{{ $name }}
 {{- end }}
-{{- if $.Values.tls.cleartext }}
+{{- if or $.Values.tls.cleartext (and (eq $name "console") $own.cleartext) }}
 allow_cleartext: true
-{{- else }}
+{{- end }}
+{{- if not $.Values.tls.cleartext }}
 tls:
   ca_file: /etc/belay/tls/ca.crt
   certificate_file: /etc/belay/tls/tls.crt
@@ -35,12 +36,34 @@ tls:
 {{- if eq $name "authority" }}
 authority:
   secret_file: /etc/belay/identity/secret
+  {{- with $.Values.console.oidc }}
+  {{- if .issuer }}
+  oidc: { issuer: {{ quote .issuer }}, audience: {{ quote .clientId }} }
+  {{- end }}
+  {{- end }}
 {{- else }}
-token_file: /etc/belay/identity/token
 peers:
-  authority: {{ include "belay.address" (list $ "authority") }}
-  {{- if and (eq $name "recovery") $.Values.workspace.enabled }}
-  workspace: {{ include "belay.address" (list $ "workspace") }}
+  {{- range include "belay.peers" . | fromJsonArray }}
+  {{ . }}: {{ include "belay.address" (list $ .) }}
+  {{- end }}
+{{- end }}
+{{- if has $name (list "recovery" "workspace") }}
+token_file: /etc/belay/identity/token
+{{- end }}
+{{- if eq $name "console" }}
+console:
+  secret_file: /etc/belay/identity/secret
+  tls: {{ not $own.cleartext }}
+  {{- with $own.publicUrl }}
+  public_url: {{ quote . }}
+  {{- end }}
+  {{- if $own.oidc.issuer }}
+  oidc:
+    issuer: {{ quote $own.oidc.issuer }}
+    client_id: {{ quote $own.oidc.clientId }}
+    {{- if $own.oidc.existingSecret }}
+    client_secret_file: /etc/belay/oidc/client-secret
+    {{- end }}
   {{- end }}
 {{- end }}
 {{- if eq $name "workspace" }}

@@ -17,3 +17,14 @@
 {{- fail "savers have no certificate, so the workspace service cannot have tls.mutual while sandboxes.enabled is true" -}}
 {{- end -}}
 {{- end -}}
+{{- with .Values.console -}}
+{{- if and .enabled (or .ingress.enabled .oidc.issuer) (not .publicUrl) -}}
+{{- fail "set console.publicUrl, which the Ingress and the OIDC issuer send browsers to" -}}
+{{- end -}}
+{{- if and .oidc.issuer (not .oidc.clientId) -}}
+{{- fail "set console.oidc.clientId" -}}
+{{- end -}}
+{{- if and .enabled .ingress.enabled $.Values.networkPolicy.enabled (not $.Values.networkPolicy.browsers) -}}
+{{- fail "name the ingress controller in networkPolicy.browsers, or it cannot reach the console" -}}
+{{- end -}}
+{{- end -}}

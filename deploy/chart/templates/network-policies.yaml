@@ -1,10 +1,9 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 {{- $sandboxes := include "belay.sandboxNamespace" . }}
-{{- $calls := dict "authority" list "recovery" (list "authority" "workspace") "workspace" (list "authority") }}
-{{- $callers := dict "authority" (list "recovery" "workspace") "recovery" list "workspace" (list "recovery") }}
-{{- $visitors := dict "authority" list "recovery" (list "belay.dev/run") "workspace" (list "belay.dev/run" "belay.dev/saver") }}
-{{- range $name := include "belay.services" . | fromJsonArray }}
+{{- $services := include "belay.services" . | fromJsonArray }}
+{{- $visitors := dict "authority" list "console" list "recovery" (list "belay.dev/run") "workspace" (list "belay.dev/run" "belay.dev/saver") }}
+{{- range $name := $services }}
 {{- $own := get $.Values $name }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -16,7 +15,7 @@ spec:
   policyTypes: [Ingress, Egress]
   # A rule with an empty `from` would admit everyone, so each has a peer or is left out.
   ingress:
-    {{- with $policy.clients }}
+    {{- with eq $name "console" | ternary $policy.browsers $policy.clients }}
     - from: {{ toJson . }}
       ports: [{ port: {{ $own.port }} }]
     {{- end }}
@@ -24,11 +23,13 @@ spec:
     - from: {{ toJson . }}
       ports: [{ port: {{ $own.telemetryPort }} }]
     {{- end }}
-    {{- range get $callers $name }}
+    {{- range $services }}
+    {{- if include "belay.peers" (list $ .) | fromJsonArray | has $name }}
     - from:
         - podSelector:
             matchLabels: {{- include "belay.selector" (list $ .) | nindent 14 }}
       ports: [{ port: {{ $own.port }} }]
+    {{- end }}
     {{- end }}
     {{- range empty $sandboxes | ternary list (get $visitors $name) }}
     - from:
@@ -39,7 +40,7 @@ spec:
       ports: [{ port: {{ $own.port }} }]
     {{- end }}
   egress:
-    {{- range get $calls $name }}
+    {{- range include "belay.peers" (list $ $name) | fromJsonArray }}
     - {{ include "belay.callRule" (list $ .) | indent 6 | trim }}
     {{- end }}
     {{- include "belay.egress" $ | nindent 4 }}

@@ -2,6 +2,8 @@
 {{- $it := list $ $name }}
 {{- $own := include "belay.values" $it | fromJson }}
 {{- $prefix := include "belay.name" $ }}
+{{- $isConsole := eq $name "console" }}
+{{- $oidcSecret := and $isConsole $own.oidc.existingSecret }}
 {{- $keepsPods := and (eq $name "workspace") (not (empty (include "belay.sandboxNamespace" $))) }}
 ---
 apiVersion: v1
@@ -32,7 +34,11 @@ spec:
     - name: api
       port: {{ $own.port }}
       targetPort: api
+      {{- if $isConsole }}
+      appProtocol: {{ (include "belay.address" $it | urlParse).scheme }}
+      {{- else }}
       appProtocol: {{ $.Values.tls.cleartext | ternary "grpc" "tls" }}
+      {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -111,7 +117,11 @@ spec:
           resources: {{ toJson $own.resources }}
           volumeMounts:
             - { name: settings, mountPath: /etc/belay/settings, readOnly: true }
+            {{- if not $isConsole }}
             - { name: database, mountPath: /etc/belay/database, readOnly: true }
+            {{- else if $oidcSecret }}
+            - { name: oidc, mountPath: /etc/belay/oidc, readOnly: true }
+            {{- end }}
             - { name: identity, mountPath: /etc/belay/identity, readOnly: true }
             {{- if not $.Values.tls.cleartext }}
             - { name: tls, mountPath: /etc/belay/tls, readOnly: true }
@@ -124,9 +134,18 @@ spec:
       volumes:
         - name: settings
           configMap: { name: {{ $prefix }}-{{ $name }} }
+        {{- if $isConsole }}
+        - name: identity
+          secret: { secretName: {{ include "belay.sessionSecret" $ | quote }} }
+        {{- with $oidcSecret }}
+        - name: oidc
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
+        {{- else }}
         - {{ include "belay.databaseVolume" (list $ (list $name)) | indent 10 | trim }}
         - name: identity
           secret: { secretName: {{ $prefix }}-{{ eq $name "authority" | ternary "signing-secret" (printf "%s-token" $name) }} }
+        {{- end }}
         {{- if not $.Values.tls.cleartext }}
         - name: tls
           secret: { secretName: {{ include "belay.tlsSecret" $ | quote }} }

@@ -47,6 +47,7 @@ pub async fn no_account_can_do_more_than_its_list(release: &mut Release) {
     let expected = [
         ("belay-authority", [vec![], vec![], vec![]]),
         ("belay-recovery", [vec![], vec![], vec![]]),
+        ("belay-console", [vec![], vec![], vec![]]),
         ("belay-workspace", [nodes.clone(), over_sandboxes.concat(), nodes]),
         ("belay-renew", [over_secrets, vec![], vec![]]),
     ];

@@ -16,7 +16,7 @@ use crate::support::platform::{Platform, facts, result, status};
 use crate::support::process::Process;
 use crate::support::tools::{Port, tool};
 
-const SERVICES: [&str; 3] = ["authority", "workspace", "recovery"];
+const SERVICES: [&str; 4] = ["authority", "workspace", "recovery", "console"];
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is no text")).into()
@@ -57,7 +57,7 @@ fn container(file: &Value, name: &str, moves: &[(String, String)], home: &Path) 
 
 fn write_passwords(directory: &Path) {
     fs::create_dir(directory).unwrap();
-    for name in SERVICES.iter().chain(&["postgres"]) {
+    for name in ["postgres", "authority", "workspace", "recovery"] {
         fs::write(directory.join(name), format!("{name}-password\n")).unwrap();
     }
 }
@@ -68,6 +68,7 @@ async fn the_compose_file_brings_up_services_that_see_a_run_through() {
     let home = home.path();
     fs::copy(format!("{DEPLOY}/compose.yaml"), home.join("compose.yaml")).unwrap();
     write_passwords(&home.join("secrets"));
+    fs::write(home.join("secrets/console"), format!("{}\n", "5e".repeat(24))).unwrap();
     let rendered = Process::spawn(tool("docker-compose", home).args(["config", "--format=json"])).output().await;
     let file = rendered.exited(0).json();
     let hosts: Vec<_> = file["services"].as_object().unwrap().keys().cloned().collect();

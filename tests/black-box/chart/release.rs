@@ -22,15 +22,17 @@ use super::DEPLOY;
 use super::container::{passes, terminate};
 use super::database::Database;
 use super::kubelet::{DATABASE_HOST, Kubelet};
+use crate::console::site::Visit;
 use crate::support::bucket::{self, Bucket};
 use crate::support::cluster::Cluster;
+use crate::support::issuer::browser;
 use crate::support::platform::Platform;
 use crate::support::process::{Output, Process};
 use crate::support::tools::Port;
 
 pub const NAMESPACE: &str = "belay";
 pub const SANDBOXES: &str = "belay-sandboxes";
-const SERVICES: [&str; 3] = ["authority", "workspace", "recovery"];
+const SERVICES: [&str; 4] = ["authority", "workspace", "recovery", "console"];
 
 pub struct Release {
     /// One for each Deployment, since they share an address.
@@ -89,12 +91,12 @@ impl Release {
         fs::write(self.scratch.path().join("ca.crt"), authority.pem()).unwrap();
 
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        let passwords = SERVICES.iter().chain(&["admin"]).map(|name| (*name, format!("{name}-password")));
+        let passwords = ["authority", "workspace", "recovery", "admin"].map(|name| (name, format!("{name}-password")));
         let keys = json!({"AWS_ACCESS_KEY_ID": bucket::ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": bucket::SECRET_KEY});
         let pems = json!({"ca.crt": authority.pem(), "tls.crt": certificate.pem(), "tls.key": key.serialize_pem()});
         let items = [
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}),
-            secret("belay-database", passwords.collect()),
+            secret("belay-database", passwords.into_iter().collect()),
             secret("belay-bucket", keys),
             secret("belay-tls", pems),
         ];
@@ -110,6 +112,7 @@ impl Release {
         for (service, [api, telemetry]) in &self.ports {
             values[service] = json!({"port": api.number, "telemetryPort": telemetry.number});
         }
+        values["console"]["publicUrl"] = self.address("console").into();
         // A slow machine must lose no run between two steps of a test.
         values["recovery"]["settings"] = json!({"recovery": {"lost_after": "1h"}});
         fs::write(self.scratch.path().join("values.json"), values.to_string()).unwrap();
@@ -214,6 +217,13 @@ impl Release {
     pub async fn secret(&self, name: &str) -> String {
         let secret = self.kubelet.api::<Secret>(NAMESPACE).get(&format!("belay-{name}")).await.unwrap();
         String::from_utf8(secret.data.unwrap().pop_first().unwrap().1.0).unwrap()
+    }
+
+    /// Trusts the release's certificate, and finds the console by its name.
+    pub fn visit(&self) -> Visit {
+        let authority = reqwest::Certificate::from_pem(&fs::read(self.scratch.path().join("ca.crt")).unwrap()).unwrap();
+        let client = browser().tls_certs_only([authority]).resolve(&host("console"), ([127, 0, 0, 1], 0).into());
+        Visit::with(client.build().unwrap(), self.address("console"))
     }
 
     pub async fn platform(&self) -> Platform {

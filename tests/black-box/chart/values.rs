@@ -34,7 +34,7 @@ fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
 #[tokio::test]
 async fn each_example_lints_and_renders_settings_that_the_binary_takes() {
     let home = tempfile::tempdir().unwrap();
-    for (example, services) in [("production", 3), ("operators", 3), ("decisions", 2)] {
+    for (example, services) in [("production", 4), ("operators", 4), ("decisions", 2)] {
         helm(&["lint", "--strict"], example, home.path()).await.exited(0);
         let objects = render(example, "", home.path()).await;
         let settings = of_kind(&objects, "ConfigMap");
@@ -45,6 +45,9 @@ async fn each_example_lints_and_renders_settings_that_the_binary_takes() {
             // It reads the settings, and then stops at the passwords, before it would connect to anything.
             let mut command = belay();
             command.args(["migrate", "--passwords-dir=/nowhere", "--config"]).arg(file);
+            if map["metadata"]["labels"]["app.kubernetes.io/component"] == "console" {
+                command.env("BELAY_DATABASE__URL", "postgres://127.0.0.1:1");
+            }
             if map["data"]["saver.json"].is_string() {
                 command.env("BELAY_WORKSPACE__KUBERNETES__REPLICA_ADDRESS", "https://127.0.0.1:7403");
             }
@@ -71,6 +74,10 @@ async fn bad_values_are_refused_by_name() {
         ("s3.bucket=", "set s3.bucket"),
         ("sandboxes.namespace=belay", "must differ"),
         ("sandboxes.caConfigMap=", "set sandboxes.ca"),
+        ("console.publicUrl=https://example.com/belay", "publicUrl"),
+        ("console.ingress.enabled=true", "set console.publicUrl"),
+        ("console.ingress.enabled=true,console.publicUrl=https://example.com", "networkPolicy.browsers"),
+        ("console.oidc.issuer=https://example.com,console.publicUrl=https://example.com", "clientId"),
         ("services.settings.tls.mutual=true", "savers have no certificate"),
     ];
     join_all(cases.map(async |(change, named)| {
@@ -86,8 +93,9 @@ pub async fn the_api_server_takes_the_other_examples(release: &mut Release) {
     let home = tempfile::tempdir().unwrap();
     let changes = format!("sandboxes.namespace={SANDBOXES},sandboxes.createNamespace=false");
     let operators = render("operators", &changes, home.path()).await;
-    let hosts = ["authority", "recovery", "workspace"].map(|service| format!("other-belay-{service}.belay.svc"));
-    let names = json!([hosts[0], hosts[1], hosts[2], "belay.example.com"]);
+    let hosts =
+        ["authority", "recovery", "workspace", "console"].map(|service| format!("other-belay-{service}.belay.svc"));
+    let names = json!([hosts[0], hosts[1], hosts[2], hosts[3], "belay.example.com"]);
     assert_eq!(of_kind(&operators, "Certificate")[0]["spec"]["dnsNames"], names);
     let groups = of_kind(&operators, "PrometheusRule")[0]["spec"]["groups"].as_array().unwrap();
     let alerts = fs::read_to_string(format!("{DEPLOY}/monitoring/alerts.yaml")).unwrap();
