@@ -307,8 +307,10 @@ async fn a_private_task_or_workspace_is_answered_like_one_that_does_not_exist() 
     }
     let twins: Vec<_> = twins.iter().map(|(real, made_up)| (real.as_str(), made_up.as_str())).collect();
 
-    // A workspace's name is unique in its company, so making one cannot hide that the name is taken.
-    for row in rows::all().iter().filter(|row| cast.names_a_place(row) && row.rpc != "CreateWorkspace") {
+    // A workspace's name is unique in its company, so making one cannot hide that the name is taken. A line is never refused,
+    // and `trail::lines` compares those.
+    let unlike = ["CreateWorkspace", "DiagnoseWorkspace"];
+    for row in rows::all().iter().filter(|row| cast.names_a_place(row) && !unlike.contains(&row.rpc)) {
         for who in [Who::Owner, Who::Viewer, Who::Lead, Who::Run, Who::Hold, Who::Connector, Who::ForeignPlatform] {
             let case = format!("{} by {who:?}", row.rpc);
             let (real, made_up) = tokio::join!(cast.ask(who, row, &cast.private), cast.ask(who, row, &absent));

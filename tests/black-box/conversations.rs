@@ -123,7 +123,12 @@ async fn a_retry_waits_for_the_current_generation_and_resumes_under_the_same_rec
     let generation = save(&scene.deployment.exhaust(task, 1).await).generation;
 
     run.fail(Fault::HeldOpen);
-    let retry = RetryTaskRequest { request_id: request_id(), task_id: task.into(), run_id: run.run_id().into() };
+    let retry = RetryTaskRequest {
+        request_id: request_id(),
+        task_id: task.into(),
+        run_id: run.run_id().into(),
+        expected_decisions: None,
+    };
     let receipt = owner.repairs().retry_task(retry.clone()).await.unwrap().into_inner();
     assert_eq!(receipt.outcome(), RetryOutcome::Accepted);
     let waiting = receipt.task.clone().unwrap().continuation.unwrap();

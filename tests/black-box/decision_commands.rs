@@ -10,18 +10,10 @@ use crate::support::deployment::Deployment;
 use crate::support::eventually;
 use crate::support::machine::{Machine, belay};
 use crate::support::platform::*;
-use crate::support::process::{Output, Process};
+use crate::support::process::Process;
+use crate::terminal::shell::printed;
 
 const KEEP_CONTEXT: &str = r#"cp "$BELAY_CONTEXT" "$OUTSIDE/context""#;
-
-#[track_caller]
-fn printed(output: Output, parts: &[&str]) -> Output {
-    let output = output.exited(0);
-    for part in parts {
-        assert!(output.stdout.contains(part), "no {part:?} in:\n{}", output.stdout);
-    }
-    output
-}
 
 /// The messages of the last run that kept its context.
 fn given(machine: &Machine) -> Vec<String> {
@@ -31,7 +23,7 @@ fn given(machine: &Machine) -> Vec<String> {
 
 #[tokio::test]
 async fn a_message_reaches_the_next_run_of_a_stopped_failed_done_or_running_task() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let take_up = async || {
         machine.run(&["--task", "t"], KEEP_CONTEXT).await.exited(0);
         assert_eq!(machine.status("t").await["facts"]["status"], "TASK_STATUS_DONE");
@@ -97,8 +89,8 @@ async fn a_run_waits_out_a_rate_limit_and_a_gate_with_its_attempts_intact() {
     printed(machine.call(&["pause", "--reason", "release day"]).await, &["closed on the company"]);
     machine.steer("4 hours").await;
     let closed = run.says("a gate is closed").await;
-    assert!(closed.contains("release day") && closed.contains("`belay resume`"), "{closed}");
-    printed(machine.call(&["why", "t"]).await, &["A gate is closed", "owner", "`belay resume`"]);
+    assert!(closed.contains("release day") && closed.contains("`belay resume --kind pause`"), "{closed}");
+    printed(machine.call(&["why", "t"]).await, &["A gate is closed", "owner", "`belay resume --kind pause`"]);
     printed(machine.call(&["resume"]).await, &["The pause gate on the company is open"]);
     run.output().await.exited(0).said("reported a rate limit").said("continuing, attempt 1 of 1");
     machine.assert_files(&[("runs", "1\n1\n1\n"), ("checks", "checked\n")]);
@@ -119,7 +111,10 @@ async fn an_operator_resolves_pauses_and_asks_why() {
     printed(call(&["status", "a"]).await, &["cause", "`belay retry a`", "`belay resolve a`"]);
     assert_eq!(call(&["why", "behind", "--json"]).await.exited(0).json()["chain"][1]["task_id"], "a");
 
-    printed(call(&["pause", "--project", "site", "--kind", "budget"]).await, &["`belay resume --project site`"]);
+    printed(
+        call(&["pause", "--project", "site", "--kind", "budget"]).await,
+        &["`belay resume --project site --kind budget`"],
+    );
     printed(call(&["pause", "--subtree", "b", "--for", "2h", "--reason", "a\nb"]).await, &["opens in", r"a\nb"]);
     call(&["pause", "--agent", "bot"]).await.exited(0);
     call(&["pause", "--account", "main", "--kind", "outage"]).await.exited(0);

@@ -6,7 +6,7 @@ mod bounds;
 mod claims;
 mod connector;
 mod decisions;
-mod ledger;
+pub mod ledger;
 mod senders;
 mod webhook;
 

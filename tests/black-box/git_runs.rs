@@ -13,7 +13,7 @@ const RESCUES: &str = "git for-each-ref --format='%(refname)' refs/belay/rescue"
 
 #[tokio::test]
 async fn git_work_comes_back_or_is_rescued() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         commits_branches_tags_stashes_and_staged_work_come_back_and_are_named,
         the_host_edits_during_a_run,
         the_host_commits_during_a_run,

@@ -29,7 +29,7 @@ async fn run_without_directory(machine: &Machine, flags: &[&str], script: &str) 
 
 /// The same, up to the end of the call, which leaves the save exhausted.
 async fn exhausted(script: &str) -> Machine {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.configure(FAR_REARM);
     let output = run_without_directory(&machine, &[], script).await.output().await;
     output.exited(1).said("re-armed, 1 of 2").said("Belay tries again in ").said("`belay retry t` tries now");
@@ -69,7 +69,7 @@ async fn retry_saves_an_exhausted_run_and_its_waiter_goes_on() {
 
 #[tokio::test]
 async fn retry_gives_a_failed_task_one_more_run() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.run(&["--task", "t", "--attempts", "1"], "exit 1").await.exited(1);
     printed(machine.call(&["retry", "t"]).await.exited(0), &["accepted", "belay run --task t"]);
     machine.run(&["--task", "t"], r#"grep -q CAUSE_RETRY "$BELAY_CONTEXT""#).await.exited(0);
@@ -115,7 +115,7 @@ async fn abandon_attaches_the_changes_and_secrets_come_only_when_asked_for() {
 #[tokio::test]
 async fn a_call_goes_on_after_a_fallback_and_never_exits_0() {
     for (attempts, code) in [("1", 1), ("2", 3)] {
-        let machine = Machine::new();
+        let machine = Machine::with_home().await;
         machine.configure("recovery.save_attempts = 1\nrecovery.rearm_delays = ['0s', '10ms']");
         let script = "printf $BELAY_ATTEMPT > file; [ $BELAY_ATTEMPT != 1 ] || printf KEY=1 > .env";
         let output = run_without_directory(&machine, &["--attempts", attempts], script).await.output().await;
@@ -127,7 +127,7 @@ async fn a_call_goes_on_after_a_fallback_and_never_exits_0() {
 
 #[tokio::test]
 async fn a_file_or_a_directory_is_added_without_its_secrets() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.run(&["--task", "t"], "true").await.exited(0);
     let large = "0123456789".repeat(600_000);
     machine.write("notes/large", &large);
@@ -152,7 +152,7 @@ async fn a_file_or_a_directory_is_added_without_its_secrets() {
 
 #[tokio::test]
 async fn a_run_whose_sandbox_vanishes_is_continued_from_its_checkpoint() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let script = r#"if [ $BELAY_ATTEMPT = 1 ]; then printf work > file; echo ready; read _; exit 1; fi
         cp "$BELAY_CONTEXT" "$OUTSIDE/context"; cp file copy"#;
     let mut run = machine.start(&["--task", "t", "--checkpoint", "50ms"], script);

@@ -83,20 +83,20 @@ async fn no_earlier_token_or_cursor_works(it: &mut Restored) {
 async fn nothing_starts_or_is_sent_and_the_board_is_told_why(it: &mut Restored) {
     it.settled("live").await;
     it.desk.pass(7_200).await;
-    let (platform, inbox) = (&it.desk.platform, it.command(&["inbox"]).await);
+    let (platform, inbox) = (&it.desk.platform, it.command(&["inbox", "--all"]).await);
     for name in ["live", "overtaken", "unfilled", "offered"] {
         let task = it.desk.task(name).await;
         assert_eq!((only_action(&task).owner(), only_action(&task).cause()), (Owner::Board, ActionCause::Fenced));
         assert_eq!(task.continuation, None, "{name}");
         assert_eq!(refused(platform.try_start(name, "").await), Reason::BoardDecides, "{name}");
-        assert!(inbox.contains(&format!("task {name}\n")), "{inbox}");
+        assert!(inbox.contains(&format!("\n  {name} ")), "{inbox}");
     }
     assert_eq!(refused(platform.try_start("offered", &it.offer).await), Reason::ContinuationGone);
     assert_eq!(platform.queue("idle").await.gate.unwrap().kind(), GateKind::Fence);
     let send = platform.recovery.effects(&platform.token).begin_effect(taking()).await;
     assert_eq!(refused(send), Reason::EffectUnknown);
 
-    for said in ["the company is fenced", "belay resume --kind fence", "may have run since", "may have been sent since"]
+    for said in ["Fence on the company", "belay resume --kind fence", "may have run since", "may have been sent since"]
     {
         assert!(inbox.contains(said), "no {said:?} in:\n{inbox}");
     }
@@ -145,7 +145,7 @@ async fn only_a_person_clears_the_gate(it: &mut Restored) {
     it.command(&["resume", "--kind", "fence"]).await;
     desk.platform.until("idle", is_offered).await;
     assert_eq!(desk.task("offered").await.continuation, None);
-    assert!(!it.command(&["inbox"]).await.contains("fenced"));
+    assert!(!it.command(&["inbox"]).await.contains("Fence"));
 }
 
 async fn each_task_that_the_board_releases_continues_once_with_its_files(it: &mut Restored) {

@@ -89,7 +89,12 @@ async fn repeated_retries_join_the_attempt_that_is_under_way() {
     let run = scene.exhausted("task", failure(Ending::Configuration)).await;
     let (reads, attempts) = (run.calls(Call::ReadFiles), scene.attempts("task").await);
     run.fail(Fault::HeldOpen);
-    let request = RetryTaskRequest { request_id: request_id(), task_id: "task".into(), run_id: run.run_id().into() };
+    let request = RetryTaskRequest {
+        request_id: request_id(),
+        task_id: "task".into(),
+        run_id: run.run_id().into(),
+        expected_decisions: None,
+    };
     let first = scene.owner.repairs().retry_task(request.clone()).await.unwrap().into_inner();
     assert_eq!(first.outcome(), RetryOutcome::Accepted);
     run.called(Call::ReadFiles, reads + 1).await;

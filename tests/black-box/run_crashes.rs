@@ -7,7 +7,7 @@ const TWO_PARTS: &str = r#"echo "$BELAY_ATTEMPT" >> work; [ "$BELAY_ATTEMPT" = 2
 
 #[tokio::test]
 async fn a_killed_belay_run_is_saved_unasked_and_the_same_task_continues() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let mut first = machine.start(&["--task", "t"], TWO_PARTS);
     first.prints("ready").await;
     first.kill().await;
@@ -29,7 +29,7 @@ async fn a_killed_belay_run_is_saved_unasked_and_the_same_task_continues() {
 
 #[tokio::test]
 async fn a_second_call_for_a_live_task_waits_for_it_and_takes_its_continuation() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let mut first = machine.start(&["--task", "t"], TWO_PARTS);
     first.prints("ready").await;
     let second = machine.start(&["--task", "t"], TWO_PARTS);
@@ -56,7 +56,7 @@ async fn a_run_carries_on_through_several_deaths_of_the_stack() {
 
 #[tokio::test]
 async fn when_both_are_killed_the_next_stack_saves_the_run() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let mut run = machine.start(&["--task", "t"], TWO_PARTS);
     run.prints("ready").await;
     run.signal(rustix::process::Signal::STOP);
@@ -70,7 +70,7 @@ async fn when_both_are_killed_the_next_stack_saves_the_run() {
 
 #[tokio::test]
 async fn after_a_boot_the_files_are_saved_and_the_command_is_not_started_again() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let mut run = machine.start(&["--task", "t"], TWO_PARTS);
     run.prints("ready").await;
     // No test can boot its machine, so the sandbox is given to an earlier boot.
@@ -89,7 +89,7 @@ async fn after_a_boot_the_files_are_saved_and_the_command_is_not_started_again()
 
 #[tokio::test]
 async fn a_save_that_the_stack_died_in_is_taken_over_without_waiting_for_its_lease() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.configure("recovery.save_lease = '1h'");
     let run = machine.start(&["--task", "t"], "seq 3000 | xargs touch");
     // The first sign of the copy-back.
@@ -103,7 +103,7 @@ async fn a_save_that_the_stack_died_in_is_taken_over_without_waiting_for_its_lea
 
 #[tokio::test]
 async fn a_result_outlasts_a_stack_that_cannot_be_restarted_for_a_while() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let mut run = machine.start(&[], TWO_PARTS);
     run.prints("ready").await;
     machine.configure("broken");
@@ -117,7 +117,7 @@ async fn a_result_outlasts_a_stack_that_cannot_be_restarted_for_a_while() {
 
 #[tokio::test]
 async fn a_signal_ends_the_wait_for_a_stack_that_does_not_come_back() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let run = machine.start(&[], TWO_PARTS);
     run.prints("ready").await;
     machine.configure("broken");

@@ -35,7 +35,7 @@ async fn racing_calls_on_a_cold_stack_take_turns_under_any_spelling() {
 
 #[tokio::test]
 async fn a_directory_inside_a_held_one_waits_and_is_told_by_whom() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.write("sub/file", "a\n");
     let mut outer = machine.start(&["--task", "outer"], "echo b >> sub/file; echo ready; read _");
     outer.prints("ready").await;
@@ -86,7 +86,7 @@ async fn the_hosts_edits_survive_and_a_conflict_is_named_and_attached() {
 
 #[tokio::test]
 async fn an_edit_that_keeps_size_and_mtime_comes_back() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.write("file", "before");
     machine
         .run(&[], r#"cp -p file "$OUTSIDE/old"; printf AFTER! > file; touch -r "$OUTSIDE/old" file"#)
@@ -113,7 +113,7 @@ async fn what_cannot_be_saved_is_named_as_text_and_is_no_deletion() {
 
 #[tokio::test]
 async fn a_directory_that_is_swapped_away_is_not_written_until_it_is_back() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     machine.configure("recovery.save_delay = '200ms'\nrecovery.save_attempts = 20");
     machine.write("file", "base");
     let mut run = machine.start(&[], "printf run > file; echo ready; read _");

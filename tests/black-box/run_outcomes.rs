@@ -44,7 +44,7 @@ async fn a_killed_command_continues(machine: Machine, flags: &[&str], proof: &st
 
 #[tokio::test]
 async fn a_killed_command_loses_its_child_and_continues_on_its_files() {
-    a_killed_command_continues(Machine::new(), &[], "its PID namespace is gone").await;
+    a_killed_command_continues(Machine::with_home().await, &[], "its PID namespace is gone").await;
 }
 
 #[tokio::test]
@@ -54,7 +54,7 @@ async fn so_it_does_for_an_ordinary_user() {
 
 #[tokio::test]
 async fn a_command_that_always_fails_runs_exactly_attempts_times() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let script = r#"echo "$BELAY_ATTEMPT" | tee "run-$BELAY_ATTEMPT"; exit 7"#;
     let output = machine.run(&["--attempts", "4", "--task", "t"], script).await.exited(1).said("not done after 4 runs");
     assert_eq!(output.stdout, "1\n2\n3\n4\n");
@@ -67,7 +67,7 @@ async fn a_command_that_always_fails_runs_exactly_attempts_times() {
 
 #[tokio::test]
 async fn a_failed_check_fails_the_run_and_resume_replaces_the_command() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let flags = ["--check", "test -e mended", "--resume", r#"cp "$BELAY_CONTEXT" mended"#, "--task", "t"];
     machine.run(&flags, "echo $BELAY_TASK >> started").await.exited(0).said("the check exited with 1");
     assert_eq!(machine.read("started"), "t\n");
@@ -79,7 +79,7 @@ async fn a_failed_check_fails_the_run_and_resume_replaces_the_command() {
 
 #[tokio::test]
 async fn a_timeout_is_a_failure_whose_files_are_kept() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let script = "echo partial > work; trap 'exit 0' TERM; read _";
     machine.run(&["--timeout", "1s", "--attempts", "1"], script).await.exited(1).said("passed its --timeout");
     machine.assert_files(&[("work", "partial\n")]);
@@ -87,7 +87,7 @@ async fn a_timeout_is_a_failure_whose_files_are_kept() {
 
 #[tokio::test]
 async fn a_signal_saves_and_does_not_continue() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     for (signal, task) in [(Signal::INT, "int"), (Signal::TERM, "term")] {
         let run =
             machine.start(&["--task", task], "trap 'echo bye >> $BELAY_TASK; exit 0' INT TERM; echo ready; read _");
@@ -103,7 +103,7 @@ async fn a_signal_saves_and_does_not_continue() {
 
 #[tokio::test]
 async fn a_signal_during_the_retry_delay_withdraws_the_continuation() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let run = Process::spawn(&mut machine.belay(&["run", "--task", "t", "--retry-delay", "1h", "--", "false"]));
     run.says("the next run starts in").await;
     run.signal(Signal::INT);
@@ -126,7 +126,7 @@ async fn the_command_has_the_directorys_path_its_own_user_and_the_streams() {
 
 #[tokio::test]
 async fn two_calls_that_share_an_episode_share_its_budget() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let arguments = [
         "run",
         "--task",
@@ -156,7 +156,7 @@ async fn two_calls_that_share_an_episode_share_its_budget() {
 
 #[tokio::test]
 async fn nohup_protects_the_command() {
-    let machine = Machine::new();
+    let machine = Machine::with_home().await;
     let script = format!("exec nohup {} run --attempts 1 -- sh -c 'kill -HUP $$'", env!("CARGO_BIN_EXE_belay"));
     let mut command = tokio::process::Command::new("sh");
     Process::spawn(command.args(["-c", &script]).current_dir(&machine.dir).env("BELAY_HOME", &machine.home))

@@ -1,7 +1,7 @@
 //! TLS, mutual TLS, and the certificates and tokens that are replaced while the services run.
 
 mod names;
-mod pki;
+pub mod pki;
 mod plain_http;
 
 use std::fs;

@@ -36,7 +36,7 @@ fn short(snapshot: &Value) -> &str {
 
 #[tokio::test]
 async fn a_workspaces_history_can_be_read() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         reading_never_makes_a_workspace,
         the_log_shows_each_run_from_anywhere_below,
         git_applies_the_diff_of_any_change,
@@ -95,8 +95,9 @@ async fn git_applies_the_diff_of_any_change(machine: &mut Machine) {
     let apply = format!("$BELAY workspace diff > ../patch; cd ../patched; umask 022; git apply ../patch; {LISTING}");
     assert_eq!(machine.host(&apply).await, machine.host(LISTING).await);
 
-    let on_terminal =
-        machine.host(r#"script -qec '"$BELAY" workspace diff; "$BELAY" workspace diff --stat' /dev/null"#).await;
+    let on_terminal = machine
+        .host(r#"NO_COLOR=1 script -qec '"$BELAY" workspace diff; "$BELAY" workspace diff --stat' /dev/null"#)
+        .await;
     assert!(on_terminal.contains("+\tand \\u{1b}[2J") && on_terminal.contains(r#""esc\033[2J\377""#), "{on_terminal}");
     assert!(!on_terminal.contains('\x1b'), "{on_terminal:?}");
 }
@@ -133,7 +134,7 @@ async fn an_export_is_the_snapshot_and_replaces_no_file(machine: &mut Machine) {
 
 #[tokio::test]
 async fn gc_drops_what_has_expired_and_names_what_it_cannot_collect() {
-    let machine = &mut Machine::new();
+    let machine = &mut Machine::with_home().await;
     machine.configure("workspace.keep_snapshots = '0s'");
     machine.begin("collected", "head -c 300000 /dev/urandom > large").await;
     machine.work(&[], "rm large; echo kept > kept").await.exited(0);

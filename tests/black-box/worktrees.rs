@@ -21,11 +21,11 @@ use crate::support::shelf::{Shelf, contents, sh};
 const REPOSITORY: &str = "git init -qb main; printf one > file; git add .; git commit -qm one";
 
 /// A git worktree workspace on the branch `work`, with one task.
-struct Site {
+pub struct Site {
     repository: PathBuf,
-    directory: PathBuf,
+    pub directory: PathBuf,
     workspace: String,
-    task: String,
+    pub task: String,
 }
 
 fn request(repository: &Path, base_ref: &str, branch: &str, directory: &Path) -> CreateWorkspaceRequest {
@@ -39,7 +39,7 @@ fn target(action: &Action) -> Option<RepairTarget> {
 }
 
 impl Site {
-    async fn new(shelf: &Shelf, base_ref: &str) -> Self {
+    pub async fn new(shelf: &Shelf, base_ref: &str) -> Self {
         let repository = shelf.directory(REPOSITORY);
         let workspace = shelf.create(request(&repository, base_ref, "work", Path::new(""))).await.unwrap().id;
         let directory = repository.with_added_extension("worktrees").join("work");
@@ -47,19 +47,19 @@ impl Site {
     }
 
     /// One that has been checked out, and in whose directory a script has then run.
-    async fn after(shelf: &Shelf, script: &str) -> Self {
+    pub async fn after(shelf: &Shelf, script: &str) -> Self {
         let site = Self::new(shelf, "main").await;
         shelf.run(&site.workspace, "true").await;
         sh(&site.directory, script);
         site
     }
 
-    async fn recorded(&self, shelf: &Shelf) -> GitWorktree {
+    pub async fn recorded(&self, shelf: &Shelf) -> GitWorktree {
         shelf.platform.get_workspace(&self.workspace).await.unwrap().git_worktree.unwrap()
     }
 
     /// Starts the task's next run, whose fill must fail validation, and reports that as a launcher does.
-    async fn fail(&self, shelf: &Shelf) -> Action {
+    pub async fn fail(&self, shelf: &Shelf) -> Action {
         let (started, mut sandbox) = (shelf.platform.start(&self.task).await, Sandbox::spawn().await);
         sandbox.register(&shelf.platform, &started).await.unwrap();
         let refusal = Refusal::from(fill(&shelf.platform, &started).await.unwrap_err());

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use belay_contain::Preference;
 use belay_service::setting::LONGEST;
-use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::output::say;
-use crate::{Exit, access, effect, operate, purge, workspace};
+use crate::{access, effect, operate, purge, workspace};
 
 /// Proves that a run stopped, saves its files, and continues its task once.
 #[derive(Parser)]
@@ -24,10 +22,11 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command in a sandbox, save its files however it ends, and continue it if it fails
     #[command(after_help = "Exit codes: 0 done and saved; 1 not done; 2 wrong usage; 3 done, with files attached \
-        or commits rescued instead of applied; 130 stopped.\n\nExample:\n  belay run --task refactor --check 'cargo test' -- my-agent 'split this module'")]
+        or commits rescued instead of applied; 130 stopped.")]
     Run(RunArguments),
     /// Show recent tasks, or one task in full
     Status {
+        /// The task. Without it, list the newest
         task: Option<String>,
         /// Print JSON
         #[arg(long)]
@@ -41,13 +40,6 @@ pub enum Command {
     /// From inside a run, say how it ends
     #[command(subcommand)]
     Report(ReportCommand),
-    /// Try a task's owed save now, or give a failed task one more run
-    Retry {
-        task: String,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
     /// Look at, restore, make or repair a workspace
     #[command(subcommand)]
     Workspace(workspace::Command),
@@ -55,13 +47,15 @@ pub enum Command {
     Gc(workspace::GcArguments),
     /// Erase a task, a workspace or a company, for good
     Purge(purge::Arguments),
-    /// List, unpack or add the files that are kept on a task and not applied to its workspace
+    /// List, compare, unpack or add the files that are kept on a task and not applied to its workspace
     Attachments(AttachmentArguments),
     #[command(flatten)]
     Access(access::Command),
     /// Inside a pod: register and fill the sandbox, run its agent, or send its files
     #[command(subcommand)]
     Sandbox(crate::sandbox::Command),
+    /// Serve the web console on this machine, and print a link that signs you in
+    Console(crate::console::Arguments),
     /// Stage real failures in a scratch home, and check how Belay recovers from them
     Demo,
     /// Check PostgreSQL, git, containment and the store on this machine
@@ -81,6 +75,7 @@ pub enum Command {
     },
     /// Run one service, for production
     Serve {
+        /// Which one
         service: Served,
         #[command(flatten)]
         config: Config,
@@ -109,6 +104,11 @@ pub enum Command {
     },
     /// Create the signing key, the service identities, a company, its owner and its platform credential
     Bootstrap(crate::serve::BootstrapArguments),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -118,12 +118,13 @@ pub enum Service {
     Workspace,
 }
 
-/// What `belay serve` can run: a [`Service`], or the reference provider, which has no database.
+/// What `belay serve` can run: a [`Service`], or the console or the reference provider, which have no database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Served {
     Authority,
     Recovery,
     Workspace,
+    Console,
     Provider,
 }
 
@@ -188,6 +189,7 @@ pub enum ReportCommand {
 
 #[derive(Args)]
 pub struct AttachmentArguments {
+    /// The task
     pub task: String,
     /// Unpack them: the newest into DIR if that is empty, and any other into DIR/ID
     #[arg(long, value_name = "DIR")]
@@ -195,6 +197,9 @@ pub struct AttachmentArguments {
     /// Unpack the secrets that were left out too. For those who manage the workspace
     #[arg(long, requires = "extract")]
     pub with_secrets: bool,
+    /// Print their files as a patch
+    #[arg(long, conflicts_with_all = ["extract", "add"])]
+    pub diff: bool,
     /// Attach a file or a directory, without its secrets
     #[arg(long, value_name = "PATH", conflicts_with = "extract")]
     pub add: Option<PathBuf>,
@@ -271,6 +276,7 @@ pub enum Repair {
 /// What every repair takes.
 #[derive(Args)]
 pub struct Target {
+    /// The task
     pub task: String,
     /// The save action. By default, the task's only open one
     #[arg(long, value_name = "ID")]
@@ -311,16 +317,4 @@ fn timeout(text: &str) -> Result<Duration, String> {
 
 pub fn interval(text: &str) -> Result<Duration, String> {
     Some(delay(text)?).filter(|pause| !pause.is_zero()).ok_or_else(|| "leave it out for no checkpoints".into())
-}
-
-/// Prints help as it is, and a mistake as one line.
-pub fn exit_with(error: &clap::Error) -> ! {
-    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-        error.exit();
-    }
-    let text = error.to_string();
-    let said = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let said: Vec<_> = said.map(str::trim).filter(|line| !line.is_empty()).collect();
-    say!("{} (see --help)", said.join(" ").trim_start_matches("error: "));
-    std::process::exit(Exit::Usage.code())
 }

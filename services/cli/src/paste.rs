@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 
-use crate::output::{plain, quoted};
+use crate::output::{Text, Tone, plain, quoted};
 
 /// A command line. It is displayed between backticks.
 #[derive(Clone, serde::Serialize)]
@@ -24,6 +24,24 @@ impl Line {
 
     pub fn does(self, does: &'static str) -> Hint {
         Hint { command: self, does }
+    }
+}
+
+impl Hint {
+    pub fn is_same_command(&self, other: &Self) -> bool {
+        self.command.0 == other.command.0
+    }
+}
+
+impl From<&Line> for Text {
+    fn from(line: &Line) -> Self {
+        Self::from("`").and(Tone::Command.of(&line.0)).and("`")
+    }
+}
+
+impl From<&Hint> for Text {
+    fn from(hint: &Hint) -> Self {
+        Self::from(&hint.command).and(format!(" {}", hint.does))
     }
 }
 
@@ -79,6 +97,11 @@ fn escaped(byte: &u8) -> String {
         b'\'' | b'\\' | b'!' | ..=0x1f | 0x7f.. => format!(r"\{byte:03o}"),
         _ => char::from(*byte).into(),
     }
+}
+
+/// An enum value as a flag takes it: `no-next-step`.
+pub fn flag_word(value: impl belay_wording::Words) -> String {
+    value.words().replace(' ', "-")
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use belay_api::Reason;
 use belay_api::authority::WhoAmIRequest;
 use belay_api::recovery::{PurgeCompanyRequest, PurgeTaskRequest};
@@ -12,8 +12,8 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::Usage;
-use crate::output::{quoted, say, show, show_json};
-use crate::session::{Session, reason};
+use crate::output::{agrees, quoted, say, show, show_json};
+use crate::session::{Session, reason, with_remedy};
 use crate::stack::{self, Home};
 
 #[derive(clap::Args)]
@@ -135,10 +135,7 @@ fn confirm(yes: bool, what: &str) -> anyhow::Result<()> {
     if yes {
         return Ok(());
     }
-    say!("this erases {what}. It cannot be undone. Type yes to go on:");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing was purged");
+    ensure!(agrees(&format!("this erases {what}. It cannot be undone."))?, "nothing was purged");
     Ok(())
 }
 
@@ -152,5 +149,5 @@ fn advised(error: anyhow::Error, kind: &str, id: &str, task: &str) -> anyhow::Er
         }
         Some(_) | None => return error,
     };
-    anyhow!("{error:#} ({advice})")
+    with_remedy(error, advice)
 }

@@ -30,7 +30,7 @@ impl Office {
 pub async fn the_inbox_has_what_needs_a_person_oldest_first(office: &mut Office) {
     printed(office.call(&["inbox"]).await, &["Nothing needs a person"]);
     printed(office.call(&["effect", "list"]).await, &["No effect is unknown"]);
-    assert_eq!(office.call(&["inbox", "--json"]).await.exited(0).json(), json!({"tasks": []}));
+    assert_eq!(office.call(&["inbox", "--json"]).await.exited(0).json()["tasks"], json!([]));
 
     let started = office.start("z").await;
     office.lose("z", &started, "first").await;
@@ -42,8 +42,8 @@ pub async fn the_inbox_has_what_needs_a_person_oldest_first(office: &mut Office)
 
     let inbox =
         printed(office.call(&["inbox"]).await, &["exited with 3", "risks a duplicate", "`belay retry a`"]).stdout;
-    let headings: Vec<_> = inbox.lines().filter(|line| !line.starts_with(' ')).collect();
-    assert_eq!(headings, ["task z", "task a"]);
+    let headings: Vec<_> = inbox.lines().filter(|line| line.starts_with(char::is_alphabetic)).collect();
+    assert_eq!(headings[..2], ["Effect may have happened: 2 effects", "Cannot run as configured: 1 task"]);
     let inbox = office.call(&["inbox", "--json"]).await.exited(0).json();
     let (lost, broken) = (&inbox["tasks"][0]["items"], &inbox["tasks"][1]["items"]);
     assert_eq!([&lost[0]["effect"]["key"], &lost[1]["effect"]["key"]], ["first", "second"]);
@@ -168,7 +168,7 @@ pub async fn an_unknown_outcome_is_attested_and_reconciled(office: &mut Office) 
     let unproven = reconcile(&["--did", "mixed", "--evidence", EVIDENCE]).await.exited(1).said("may still be at work");
     assert_eq!(office.desk.task("silent").await, before);
 
-    printed(office.call(&["inbox"]).await, &["unknown outcome", "`belay workspace confirm-stop silent`"]);
+    printed(office.call(&["inbox"]).await, &["Failed, and unsafe to repeat", "`belay workspace confirm-stop silent`"]);
     let shown =
         printed(paste(&office.belay(&[]), &offered(&unproven.stderr, "confirm-stop")).await, &[run_id(&started)]);
     let attest = offered(&shown.stdout, "--stopped").replace("TEXT", "'its machine was switched off'");
@@ -178,7 +178,7 @@ pub async fn an_unknown_outcome_is_attested_and_reconciled(office: &mut Office) 
     reconcile(&["--did", "mixed", "--evidence", EVIDENCE, "--run", &request_id()]).await.exited(1).said("action's run");
     let closed = reconcile(&["--did", "completed", "--evidence", EVIDENCE, "--status", "blocked"]).await;
     printed(closed, &["is blocked", "Nothing replays"]);
-    assert!(!office.call(&["inbox"]).await.exited(0).stdout.contains("task silent"));
+    assert!(!office.call(&["inbox"]).await.exited(0).stdout.contains("silent"));
     office.call(&["resolve", "silent"]).await.exited(1).said_only(&["no open action"]);
     let reopened =
         reconcile(&["--did", "not-performed", "--evidence", "that order was another task's", "--json"]).await;

@@ -13,8 +13,7 @@ use crate::support::process::Process;
 
 #[tokio::test]
 async fn a_command_is_done_at_most_once_whatever_becomes_of_its_runs() {
-    scenarios!(Machine::new();
-        outside_a_run_nothing_starts,
+    scenarios!(Machine::with_home().await;
         delivered_once_in_three_runs,
         a_killed_effect_holds_the_task_until_a_person_decides,
         any_ending_but_exit_0_is_unknown,
@@ -26,7 +25,9 @@ async fn a_command_is_done_at_most_once_whatever_becomes_of_its_runs() {
     );
 }
 
-async fn outside_a_run_nothing_starts(machine: &mut Machine) {
+#[tokio::test]
+async fn outside_a_run_nothing_starts() {
+    let machine = Machine::new();
     machine.call(&["effect", "run", "--key", "k", "--", "touch", "made"]).await.exited(2).said_only(&["inside a run"]);
     machine.call(&["effect", "run", "--key", "", "--", "touch", "made"]).await.exited(2).said_only(&["not be empty"]);
     machine.assert_files(&[]);

@@ -10,7 +10,7 @@ const FINDS_NONE: &str = "if git rev-parse --git-dir; then exit 9; fi; echo run 
 
 #[tokio::test]
 async fn the_hosts_repository_is_out_of_reach() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         a_subfolder_gets_the_whole_working_tree,
         finding_the_top_starts_no_program_of_the_repositorys,
         an_ignored_subfolder_is_its_own_workspace,

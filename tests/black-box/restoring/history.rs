@@ -127,6 +127,19 @@ async fn fence(deployment: &Deployment, flags: &[&str]) -> Output {
     Process::spawn(deployment.belay("admin").arg("fence").args(flags)).output().await
 }
 
+/// Kills a fence while it waits for a row that this statement locks.
+async fn interrupt_fence(deployment: &Deployment, lock: &'static str) {
+    let mut obstacle = deployment.database.begin().await.unwrap();
+    assert_eq!(sqlx::query(lock).execute(&mut *obstacle).await.unwrap().rows_affected(), 1);
+    let mut fence = Process::spawn(deployment.belay("admin").arg("fence"));
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'admin' AND wait_event_type = 'Lock'";
+    eventually("the fence to get that far", async || deployment.count(waiting).await == 1).await;
+    fence.kill().await;
+    obstacle.rollback().await.unwrap();
+    let connected = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'admin'";
+    eventually("its connections to end", async || deployment.count(connected).await == 0).await;
+}
+
 async fn restore(deployment: &mut Deployment) {
     // As on a managed server, the administrator is no superuser.
     let admin = "CREATE ROLE admin LOGIN IN ROLE belay_authority, belay_recovery, belay_workspace";
@@ -147,10 +160,14 @@ async fn restore(deployment: &mut Deployment) {
         let workspace = json!({"workspaces": 6, "holds": holds, "copiers": 0});
         json!([["acme"], keys, workspace, {"runs": runs, "continuations": continuations, "effects": effects}])
     };
-    // Had the dry run changed anything, the real one would find less.
-    for flags in [&["--json", "--dry-run"][..], &["--json"]] {
-        assert_eq!(found(fence(deployment, flags).await), report(1, 4, [4, 1, 1]), "{flags:?}");
+    // Had the first dry run changed anything, the second would find less.
+    for _ in 0..2 {
+        assert_eq!(found(fence(deployment, &["--json", "--dry-run"]).await), report(1, 4, [4, 1, 1]));
     }
+    // One is cut short among the holds, and the next among the tasks. The third does just what is left.
+    interrupt_fence(deployment, "SELECT FROM belay_workspace.holds WHERE task_id = 'removed' FOR UPDATE").await;
+    interrupt_fence(deployment, "SELECT FROM belay_recovery.tasks WHERE id = 'offered' FOR UPDATE").await;
+    assert_eq!(found(fence(deployment, &["--json"]).await), report(0, 0, [3, 1, 0]));
     assert_eq!(found(fence(deployment, &["--json"]).await), report(0, 0, [0, 0, 0]));
     let said = fence(deployment, &[]).await.exited(0).stdout;
     assert!(said.contains("6 workspaces") && said.contains("1. Run `belay bootstrap`"), "{said}");

@@ -6,7 +6,7 @@ use crate::support::machine::Machine;
 
 #[tokio::test]
 async fn everything_is_saved_but_what_is_excluded() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         an_excluded_path_is_copied_in_never_back_and_never_stored,
         exclusions_are_frozen_for_the_run,
         the_exclude_list_stays_until_it_is_replaced,

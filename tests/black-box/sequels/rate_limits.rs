@@ -9,10 +9,6 @@ use crate::support::platform::*;
 
 const WEEK: i64 = 7 * 24 * 3600;
 
-fn on(account: &str) -> TaskFacts {
-    TaskFacts { provider_account: account.into(), ..plain() }
-}
-
 fn limited(retry_after: Option<i64>, account: &str) -> Report {
     let (ending, retry_after) = (Ending::RateLimit.into(), retry_after.and_then(seconds));
     Report::Failure(RunFailure { ending, retry_after, provider_account: account.into(), text: String::new() })

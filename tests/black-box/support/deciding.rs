@@ -48,6 +48,10 @@ pub fn of_agent(agent: &str) -> TaskFacts {
     TaskFacts { agent_id: agent.into(), ..plain() }
 }
 
+pub fn on(account: &str) -> TaskFacts {
+    TaskFacts { provider_account: account.into(), ..plain() }
+}
+
 pub fn blocked_by(blockers: &[&str]) -> TaskFacts {
     TaskFacts { blocker_ids: blockers.iter().map(ToString::to_string).collect(), ..plain() }
 }
@@ -132,6 +136,7 @@ impl Desk {
     pub async fn settle(&self) {
         let due = "SELECT (SELECT count(*) FROM belay_recovery.agenda WHERE lane IN (1, 3) AND due_at <= now)
                         + (SELECT count(*) FROM belay_recovery.gates WHERE until <= now)
+                        + (SELECT count(*) FROM belay_recovery.outages WHERE due_at <= now)
                    FROM belay_recovery.clock() AS now";
         eventually("the worker", async || self.deployment.count(due).await == 0).await;
     }
@@ -180,6 +185,15 @@ impl Desk {
     /// The action of a new task that went to the board after one run.
     pub async fn raised(&self, task: &str, facts: TaskFacts) -> Action {
         only_action(&self.first_run(task, facts, failure(Ending::Configuration)).await).clone()
+    }
+
+    /// Fails five new tasks, from `ACCOUNT-0` on, and returns the gate that the last of them closed and waits on.
+    pub async fn outage(&self, account: &str) -> Gate {
+        let mut task = Task::default();
+        for number in 0..5 {
+            task = self.first_run(&format!("{account}-{number}"), on(account), failure(Ending::Transient)).await;
+        }
+        sequel(&task).wait.clone().and_then(|wait| wait.gate).expect("no gate closed")
     }
 
     /// A client with a run's token.

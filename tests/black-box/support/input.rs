@@ -28,7 +28,7 @@ pub async fn post(caller: &Platform, task: &str, text: &str) -> Message {
 pub async fn pages(caller: &Platform, task: &str) -> Result<Vec<Vec<Message>>, Status> {
     let (mut pages, mut page_token) = (Vec::new(), String::new());
     loop {
-        let request = ListMessagesRequest { task_id: task.into(), page_size: 1_000, page_token };
+        let request = ListMessagesRequest { task_id: task.into(), page_size: 1_000, page_token, newest_first: false };
         let page = caller.recovery.input(&caller.token).list_messages(request).await?.into_inner();
         pages.push(page.messages);
         page_token = page.next_page_token;

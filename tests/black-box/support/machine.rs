@@ -45,6 +45,15 @@ impl Machine {
         Self { binary: BINARY.into(), user: None, home: root.join("home"), dir: root.join("dir"), scratch }
     }
 
+    /// The same, with a home whose database exists. Making that is most of what a short test would cost.
+    pub async fn with_home() -> Self {
+        let machine = Self::new();
+        fs::create_dir(&machine.home).unwrap();
+        fs::write(machine.home.join("format-1"), "").unwrap();
+        super::template::copy_to(&machine.home.join("postgres")).await;
+        machine
+    }
+
     /// For a user who is not root.
     pub fn of_ordinary_user() -> Self {
         let mut machine = Self::new();

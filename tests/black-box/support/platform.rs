@@ -182,7 +182,12 @@ impl Platform {
 
     /// A Retry by someone who saw `run` as the task's latest.
     pub async fn try_retry(&self, task: &str, run: &str) -> Result<RetryTaskResponse, Status> {
-        let request = RetryTaskRequest { request_id: request_id(), task_id: task.into(), run_id: run.into() };
+        let request = RetryTaskRequest {
+            request_id: request_id(),
+            task_id: task.into(),
+            run_id: run.into(),
+            expected_decisions: None,
+        };
         Ok(self.repairs().retry_task(request).await?.into_inner())
     }
 

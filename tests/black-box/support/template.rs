@@ -1,5 +1,5 @@
-//! A migrated database that is made once for each test process, and copied for each deployment. Making one is most of
-//! what a short test would cost.
+//! A migrated database that is made once for each test process, and copied for each deployment or home. Making one is
+//! most of what a short test would cost.
 
 use std::fs;
 use std::path::{Path, PathBuf};

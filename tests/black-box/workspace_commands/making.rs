@@ -7,7 +7,7 @@ use crate::support::machine::Machine;
 
 #[tokio::test]
 async fn workspaces_are_made_from_each_source_and_worktrees_are_repaired() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         a_stored_workspace_starts_empty_or_from_an_archive_or_from_another,
         an_archive_that_is_refused_leaves_no_workspace,
         a_directory_is_bound_with_its_exclude_list,

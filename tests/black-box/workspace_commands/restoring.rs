@@ -10,7 +10,7 @@ use crate::support::process::Process;
 
 #[tokio::test]
 async fn what_an_agent_did_can_be_taken_back() {
-    scenarios!(Machine::new();
+    scenarios!(Machine::with_home().await;
         a_restore_is_undone_by_the_command_that_it_prints,
         an_undo_takes_back_only_what_the_run_did,
         a_restore_leaves_git_and_what_is_excluded,

@@ -152,8 +152,10 @@ pub struct Scope {
 pub enum MemberCommand {
     /// Add a member, or change one. A new role ends their explicit grants
     Put {
+        /// The person's name, by which tasks and grants refer to them
         #[arg(value_parser = name)]
         name: String,
+        /// What they may do by default
         #[arg(long)]
         role: Role,
         /// Their `sub` at the OIDC issuer. An empty one unbinds it
@@ -168,6 +170,7 @@ pub enum MemberCommand {
 pub enum AgentCommand {
     /// Add an agent, or change one
     Put {
+        /// The agent's name, as a task's agent id has it
         #[arg(value_parser = name)]
         name: String,
         /// The member who answers for it. It never has more than they have
@@ -185,8 +188,10 @@ pub enum AgentCommand {
 pub enum ServiceCommand {
     /// Add a platform or a connector
     Put {
+        /// The service's name
         #[arg(value_parser = name)]
         name: String,
+        /// What it is
         #[arg(long)]
         kind: ServiceKind,
     },
@@ -198,6 +203,7 @@ pub enum ServiceCommand {
 pub enum InstanceAdminCommand {
     /// Add an instance admin, or change one
     Put {
+        /// The person's name
         #[arg(value_parser = name)]
         name: String,
         /// Their `sub` at the OIDC issuer. An empty one unbinds it
@@ -213,6 +219,7 @@ pub enum InstanceAdminCommand {
 pub enum Roster {
     /// Remove one, and revoke its tokens
     Remove {
+        /// Its name
         #[arg(value_parser = name)]
         name: String,
     },
@@ -224,6 +231,7 @@ pub enum Roster {
 pub enum CompanyCommand {
     /// Make a company and its first owner
     Create {
+        /// The company's name
         #[arg(value_parser = name)]
         name: String,
         /// The owner's name

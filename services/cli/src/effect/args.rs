@@ -11,7 +11,7 @@ use crate::args::task_name;
 pub enum Command {
     /// Inside a run, do a command at most once across all runs of the task
     #[command(after_help = "Exit 0 means delivered, now or before. Once COMMAND has started, any other ending is \
-        unknown, and a person decides.\n\nExample:\n  belay effect run --key announce -- curl -fsS -d done \"$HOOK\"")]
+        unknown, and a person decides.")]
     Run {
         /// Names the effect within the task. Every run that means the same effect must give the same key
         #[arg(long, value_parser = key)]
@@ -50,7 +50,9 @@ pub struct ListArguments {
 
 #[derive(Args)]
 pub struct Named {
+    /// The task
     pub task: String,
+    /// The effect's key
     #[arg(value_parser = key)]
     pub key: String,
     /// Print JSON
@@ -110,6 +112,7 @@ pub struct Choice {
 
 #[derive(Args)]
 pub struct ReconcileArguments {
+    /// The task
     pub task: String,
     /// How much of its work the run did
     #[arg(long)]

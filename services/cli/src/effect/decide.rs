@@ -1,6 +1,5 @@
 //! `belay effect resolve` and `belay effect replay`. Each reads the effect, and decides on exactly what it read.
 
-use anyhow::anyhow;
 use belay_api::Reason;
 use belay_api::recovery::*;
 use belay_client::request_id;
@@ -11,7 +10,7 @@ use super::{read, tell};
 use crate::operate::get_task;
 use crate::output::{self, count, quoted, show};
 use crate::paste;
-use crate::session::{Session, reason};
+use crate::session::{Session, reason, with_remedy};
 
 pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::Result<()> {
     let ResolveArguments { about, choice, result, message_id, mailbox } = arguments;
@@ -99,11 +98,14 @@ async fn with_advice(session: &Session, Named { task, key, .. }: &Named, error: 
     match reason(&error) {
         Some(Reason::EffectUnknown | Reason::EffectSending | Reason::EffectSettled | Reason::WrongCause) => {
             let effect = super::get(session, task, key).await.ok().and_then(|reply| reply.effect);
-            anyhow!("{error:#}{}", effect.as_ref().map(tell::way_on).unwrap_or_default())
+            match effect {
+                Some(effect) => with_remedy(error, tell::way_on(&effect).trim_start_matches("; ")),
+                None => error,
+            }
         }
         // What the person saw is not what there is, so they look again before they decide.
         Some(Reason::EffectStale | Reason::WrongConnection | Reason::EmailMismatch | Reason::QuestionClosed) => {
-            anyhow!("{error:#}; see {}", paste::line("effect show", &[task, key], ""))
+            with_remedy(error, format!("see {}", paste::line("effect show", &[task, key], "")))
         }
         _ => error,
     }

@@ -1,14 +1,13 @@
 //! `belay effect list` and `belay effect show`.
 
-use anyhow::anyhow;
 use belay_api::Reason;
 use belay_api::recovery::*;
 
 use super::args::{ListArguments, Named};
 use super::tell;
-use crate::output::{self, moment, names, quoted, relative, show, show_table, words};
+use crate::output::{self, moment, names, quoted, relative, show, show_facts, show_list, words};
 use crate::paste;
-use crate::session::{Session, reason};
+use crate::session::{Session, reason, with_remedy};
 
 pub async fn list(session: &Session, ListArguments { task, state, all, json }: ListArguments) -> anyhow::Result<()> {
     let state = if all { EffectState::Unspecified } else { state.into() };
@@ -26,8 +25,7 @@ pub async fn list(session: &Session, ListArguments { task, state, all, json }: L
             let created = effect.create_time.map(relative).unwrap_or_default();
             [task, key, tell::kind(effect), tell::state(effect), attempt, created, tell::summary(effect)]
         });
-        let heading = ["TASK", "KEY", "KIND", "STATE", "ATTEMPT", "CREATED", "SUMMARY"].map(String::from);
-        show_table([heading].into_iter().chain(rows));
+        show_list(["TASK", "KEY", "KIND", "STATE", "ATTEMPT", "CREATED", "SUMMARY"], rows);
         if effects.iter().any(|effect| effect.state() == EffectState::Unknown) {
             show!("`belay inbox` has the commands that decide on each unknown one.");
         }
@@ -38,7 +36,7 @@ pub async fn list(session: &Session, ListArguments { task, state, all, json }: L
 /// The effect that a person names.
 pub(super) async fn find(session: &Session, Named { task, key, .. }: &Named) -> anyhow::Result<GetEffectResponse> {
     super::get(session, task, key).await.map_err(|error| match reason(&error) {
-        Some(Reason::NotFound) => anyhow!("{error:#}; `belay effect list --all` shows what there is"),
+        Some(Reason::NotFound) => with_remedy(error, "`belay effect list --all` shows what there is"),
         _ => error,
     })
 }
@@ -53,7 +51,7 @@ pub async fn show(session: &Session, named: Named) -> anyhow::Result<()> {
     let mut lines = facts(&effect);
     lines.extend(reply.attempts.iter().flat_map(history));
     lines.extend(tell::decisions(&effect).iter().map(|hint| ("help", hint.to_string())));
-    show_table(lines.into_iter().map(|(label, text)| [label.to_owned(), text]));
+    show_facts(lines);
     Ok(())
 }
 

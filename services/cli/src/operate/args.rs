@@ -5,18 +5,23 @@ use std::time::Duration;
 use belay_api::recovery::{ActionOutcome, GateKind, GateScope, TaskStatus};
 use clap::{Args, Subcommand, ValueEnum};
 
+use super::filter::{Filter, Pace};
 use crate::args::delay;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List what needs a person: unknown effects, and the actions that the board owns
-    Inbox {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// Show what needs a person, most blocking first, and what Belay is handling
+    Inbox(InboxArguments),
     /// Say what a task waits on, who moves next and when, and what you can do
     Why(About),
+    /// Show a task's runs, and who changed what and when
+    Log {
+        #[command(flatten)]
+        about: About,
+        /// Only the newest N of each
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
     /// Print events and tasks as they change, until interrupted
     Watch {
         /// Only this task's
@@ -25,6 +30,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Try a task's owed save now, or give a failed task one more run. With a filter, many tasks
+    Retry(Tasks),
     /// End a task's run and save its files. Nothing follows
     Stop {
         #[command(flatten)]
@@ -42,7 +49,7 @@ pub enum Command {
     },
     /// List a task's messages, and what became of each
     Messages(About),
-    /// Settle a task's action, and say what becomes of the task
+    /// Settle a task's action, and say what becomes of the task. With a filter, many tasks
     Resolve(ResolveArguments),
     /// Close a gate, so that no run starts. Live runs and saves go on
     Pause(PauseArguments),
@@ -61,6 +68,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct About {
+    /// The task
     pub task: String,
     /// Print JSON
     #[arg(long)]
@@ -68,9 +76,43 @@ pub struct About {
 }
 
 #[derive(Args)]
+pub struct InboxArguments {
+    /// List every task of every group, and not only the first few. A gate stays one line
+    #[arg(long, short)]
+    pub all: bool,
+    /// List every task of this group, and no other group
+    #[arg(long, value_name = "KEY", conflicts_with = "all")]
+    pub group: Option<String>,
+    /// Print JSON, with all that needs a person
+    #[arg(long)]
+    pub json: bool,
+}
+
+// One task, or all that a filter matches.
+#[derive(Args)]
+pub struct Tasks {
+    /// The task
+    #[arg(required_unless_present_any = ["all", "cause", "kind", "owner", "matching", "project", "agent", "account"])]
+    pub task: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+    #[command(flatten)]
+    pub pace: Pace,
+}
+
+#[derive(Args)]
 pub struct ResolveArguments {
     #[command(flatten)]
-    pub about: About,
+    pub tasks: Tasks,
+    #[command(flatten)]
+    pub resolution: Resolution,
+}
+
+#[derive(Args)]
+pub struct Resolution {
     /// How it is settled. By default restored, or blocked with --status blocked
     #[arg(long)]
     pub outcome: Option<Outcome>,
@@ -78,7 +120,7 @@ pub struct ResolveArguments {
     #[arg(long)]
     pub status: Option<Status>,
     /// The action. By default, the task's only open one that is not about a save
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", conflicts_with = "Filter")]
     pub action: Option<String>,
     /// Why
     #[arg(long, value_name = "TEXT")]
@@ -174,9 +216,9 @@ impl From<Kind> for GateKind {
     }
 }
 
-impl ResolveArguments {
+impl Resolution {
     /// The outcome and the status, each defaulting to what goes with the other.
-    pub fn resolution(&self) -> (ActionOutcome, TaskStatus) {
+    pub fn pair(&self) -> (ActionOutcome, TaskStatus) {
         let (outcome, usual) = match (self.outcome, self.status) {
             (Some(Outcome::Blocked), _) | (None, Some(Status::Blocked)) => {
                 (ActionOutcome::Blocked, TaskStatus::Blocked)

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use belay_api::Refusal;
-use belay_api::recovery::{ListAttachmentsRequest, ListAttachmentsResponse, ReadAttachmentRequest};
+use belay_api::recovery::{
+    DiffAttachmentRequest, ListAttachmentsRequest, ListAttachmentsResponse, ReadAttachmentRequest,
+};
 use belay_api::workspace::{Attachment, ExportSnapshotRequest};
 use tonic::Streaming;
 
@@ -14,9 +16,10 @@ use crate::args::AttachmentArguments;
 use crate::output::{self, quoted, relative, say, show};
 use crate::run::narrate;
 use crate::session::Session;
+use crate::workspace::Patch;
 
 pub async fn attachments(arguments: AttachmentArguments) -> anyhow::Result<()> {
-    let AttachmentArguments { task, extract, with_secrets, add, json } = arguments;
+    let AttachmentArguments { task, extract, with_secrets, diff, add, json } = arguments;
     let session = Session::open().await?;
     if let Some(path) = add {
         let attachment = upload::add(&session, &task, &path).await?;
@@ -28,6 +31,9 @@ pub async fn attachments(arguments: AttachmentArguments) -> anyhow::Result<()> {
         return Ok(());
     }
     let attachments = list_attachments(&session, &task).await?;
+    if diff && (json || !attachments.is_empty()) {
+        return output::unless_unread(compare(&session, &attachments, json).await);
+    }
     if let Some(directory) = &extract {
         for (age, attachment) in attachments.iter().rev().enumerate() {
             let own = directory.join(&attachment.id);
@@ -48,6 +54,34 @@ pub async fn attachments(arguments: AttachmentArguments) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Prints each attachment as a patch, under `#` lines that `git apply` skips.
+async fn compare(session: &Session, attachments: &[Attachment], json: bool) -> anyhow::Result<()> {
+    let (mut patch, mut listed) = (Patch::default(), Vec::new());
+    for attachment in attachments {
+        let request =
+            DiffAttachmentRequest { task_id: attachment.task_id.clone(), attachment_id: attachment.id.clone() };
+        let reply = session.call(request, async |request| session.trail().diff_attachment(request).await).await?;
+        if json {
+            let mut value = output::json(attachment)?;
+            value["diff"] = output::json(&reply)?;
+            listed.push(value);
+            continue;
+        }
+        let added = if reply.against_base { "" } else { "; each file is shown as added" };
+        show!("# attachment {}: {}{added}", attachment.id, narrate::attachment(attachment));
+        narrate::exceptions(attachment).for_each(|line| show!("# {line}"));
+        reply.changes.iter().try_for_each(|change| patch.add(change))?;
+        if reply.cut {
+            say!("attachment {} has more than its patch shows: --extract DIR unpacks all of it", attachment.id);
+        }
+    }
+    patch.finish();
+    if json {
+        output::show_json(&serde_json::json!({"attachments": listed}));
+    }
+    Ok(())
+}
+
 fn describe(attachment: &Attachment, has_secrets: bool) {
     let made = attachment.create_time.map(relative).unwrap_or_default();
     show!("{}  {}, {made}", attachment.id, narrate::attachment(attachment));
@@ -58,7 +92,8 @@ fn describe(attachment: &Attachment, has_secrets: bool) {
 }
 
 pub async fn list_attachments(session: &Session, task: &str) -> anyhow::Result<Vec<Attachment>> {
-    let request = |page_token| ListAttachmentsRequest { task_id: task.into(), page_size: 10, page_token };
+    let request =
+        |page_token| ListAttachmentsRequest { task_id: task.into(), page_size: 10, page_token, newest_first: false };
     let call = async |request| session.as_person().list_attachments(request).await;
     session.list(request, call, |page| (page.attachments, page.next_page_token)).await
 }

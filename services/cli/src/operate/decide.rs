@@ -1,18 +1,21 @@
 //! `belay stop` and `belay resolve`.
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use belay_api::Reason;
 use belay_api::recovery::*;
+use belay_client::bulk::{RESOLUTIONS, Step};
 use belay_client::request_id;
+use belay_wording::Words;
 
-use super::args::{About, ResolveArguments};
+use super::args::{About, Resolution};
 use super::repair::answer;
 use super::{get_task, with_advice};
 use crate::effect::tell;
-use crate::output::{self, quoted, show, words};
-use crate::paste;
+use crate::output::{self, quoted, show};
+use crate::paste::flag_word;
 use crate::run::narrate;
-use crate::session::{Session, reason};
+use crate::session::{Session, reason, with_remedy};
+use crate::{Usage, paste};
 
 pub async fn stop(session: &Session, About { task, json }: About, reason: String) -> anyhow::Result<()> {
     let name = quoted(&task);
@@ -35,9 +38,9 @@ pub async fn stop(session: &Session, About { task, json }: About, reason: String
     Ok(())
 }
 
-pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::Result<()> {
-    let (outcome, status) = arguments.resolution();
-    let task = get_task(session, &arguments.about.task).await?;
+pub async fn resolve(session: &Session, about: About, arguments: Resolution) -> anyhow::Result<()> {
+    let (outcome, status) = arguments.pair();
+    let task = get_task(session, &about.task).await?;
     let action_id = arguments.action.map_or_else(|| choose(&task), Ok)?;
     let kind = task.actions.iter().find(|action| action.id == action_id).map(Action::kind);
     let request = ResolveActionRequest {
@@ -52,17 +55,23 @@ pub async fn resolve(session: &Session, arguments: ResolveArguments) -> anyhow::
     let name = quoted(&task.id);
     let reply = reply.map_err(|error| match (reason(&error), kind) {
         (Some(Reason::WrongCause), Some(ActionKind::UnknownOutcome)) => {
-            anyhow!("{error:#}; {}", tell::how_to_reconcile(&task.id))
+            with_remedy(error, tell::how_to_reconcile(&task.id))
         }
-        (Some(Reason::NotFound), _) => anyhow!("{error:#}; see {}", paste::on("status", &task.id)),
+        (Some(Reason::NotFound), _) => with_remedy(error, format!("see {}", paste::on("status", &task.id))),
         _ => with_advice(error, &task.id),
     })?;
-    let said = format!(
-        "The action is settled as {}, and task {name} is {}.",
-        words(outcome.as_str_name(), "ACTION_OUTCOME_"),
-        words(status.as_str_name(), "TASK_STATUS_")
-    );
-    answer(reply, arguments.about.json, &said, |reply| reply.task)
+    let said = format!("The action is settled as {}, and task {name} is {}.", outcome.words(), status.words());
+    answer(reply, about.json, &said, |reply| reply.task)
+}
+
+/// The same for many tasks. A pair that the server would refuse for each is refused once, here.
+pub fn step(resolution: Resolution) -> Result<Step, Usage> {
+    let (outcome, status) = resolution.pair();
+    if RESOLUTIONS.contains(&(outcome, status)) {
+        return Ok(Step::Resolve { outcome, status, note: resolution.note.unwrap_or_default() });
+    }
+    let statuses: Vec<_> = RESOLUTIONS.iter().filter(|pair| pair.0 == outcome).map(|pair| flag_word(pair.1)).collect();
+    Err(Usage(format!("--outcome {} goes with --status {}", flag_word(outcome), statuses.join(" or "))))
 }
 
 /// A save's action is chosen only when there is no other, so that the server says why it cannot be resolved.

@@ -3,9 +3,10 @@
 use belay_api::recovery::*;
 use belay_api::time::duration;
 use belay_client::request_id;
+use belay_wording::{self as wording, Words};
 
 use super::args::{Kind, PauseArguments, Scope};
-use crate::output::{self, relative, show, show_table};
+use crate::output::{self, Text, Tone, relative, show, show_list};
 use crate::run::narrate;
 use crate::session::Session;
 
@@ -43,7 +44,7 @@ pub async fn resume(session: &Session, scope: Scope, kind: Option<Kind>, json: b
         show!("No such gate is closed. `belay pause --list` shows those that are.");
     } else {
         for gate in &reply.gates {
-            show!("The {} gate on {} is open.", narrate::gate_kind(gate), narrate::gate_scope(gate));
+            show!("The {} gate on {} is open.", gate.kind().words(), wording::gate::scope(gate));
         }
     }
     Ok(())
@@ -62,11 +63,17 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
     } else if gates.is_empty() {
         show!("No gate is closed.");
     } else {
-        let rows = gates.into_iter().map(|gate| {
-            let opens = gate.until_time.map_or_else(|| format!("with {}", narrate::resume(&gate)), relative);
-            [narrate::gate_scope(&gate), narrate::gate_kind(&gate), opens, gate.person, gate.reason]
-        });
-        show_table([["ON", "KIND", "OPENS", "PERSON", "REASON"].map(String::from)].into_iter().chain(rows));
+        show_list(["ON", "KIND", "OPENS", "PERSON", "REASON"], gates.iter().map(row));
     }
     Ok(())
+}
+
+fn row(gate: &Gate) -> [Text; 5] {
+    let opens: Text = match (&gate.outage, gate.until_time) {
+        (Some(outage), _) => format!("by itself: {}", wording::gate::outage(outage, wording::now())).into(),
+        (None, Some(until)) => relative(until).into(),
+        (None, None) => Text::from("with ").and(&narrate::resume(gate)),
+    };
+    let kind = Tone::Pending.of(gate.kind().words());
+    [wording::gate::scope(gate).into(), kind, opens, gate.person.as_str().into(), gate.reason.as_str().into()]
 }

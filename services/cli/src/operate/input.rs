@@ -43,7 +43,8 @@ async fn read_stdin() -> anyhow::Result<String> {
 }
 
 pub async fn messages(session: &Session, About { task, json }: About) -> anyhow::Result<()> {
-    let request = |page_token| ListMessagesRequest { task_id: task.clone(), page_size: 0, page_token };
+    let request =
+        |page_token| ListMessagesRequest { task_id: task.clone(), page_size: 0, page_token, newest_first: false };
     let call = async |request| session.input().list_messages(request).await;
     let messages = session.list(request, call, |page| (page.messages, page.next_page_token)).await?;
     if json {

@@ -2,10 +2,14 @@
 
 mod args;
 mod attachments;
+mod bulk;
 mod decide;
+mod filter;
 mod gates;
+mod hints;
 mod inbox;
 mod input;
+mod log;
 mod repair;
 mod status;
 mod upload;
@@ -13,26 +17,40 @@ mod watch;
 mod why;
 
 use belay_api::recovery::{ActionKind, ActionOutcome, GetTaskRequest, Task};
+use belay_client::bulk::Step;
 
 pub use self::args::Command;
+use self::args::{About, ResolveArguments, Tasks};
 pub use self::attachments::{attachments, list_attachments};
-pub use self::repair::{answer, repair, retry, with_advice};
+pub use self::repair::{answer, repair, with_advice};
 pub use self::status::status;
+use crate::Exit;
 use crate::session::Session;
 
-pub async fn dispatch(command: Command) -> anyhow::Result<()> {
+pub async fn dispatch(command: Command) -> anyhow::Result<Exit> {
     let session = Session::open().await?;
     match command {
-        Command::Inbox { json } => inbox::inbox(&session, json).await,
+        Command::Retry(Tasks { task: None, filter, pace, json }) => {
+            return bulk::bulk(&session, Step::Retry, filter, pace, json).await;
+        }
+        Command::Resolve(ResolveArguments { tasks: Tasks { task: None, filter, pace, json }, resolution }) => {
+            return bulk::bulk(&session, decide::step(resolution)?, filter, pace, json).await;
+        }
+        Command::Retry(Tasks { task: Some(task), json, .. }) => repair::retry(&session, &task, json).await,
+        Command::Resolve(ResolveArguments { tasks: Tasks { task: Some(task), json, .. }, resolution }) => {
+            decide::resolve(&session, About { task, json }, resolution).await
+        }
+        Command::Inbox(arguments) => inbox::inbox(&session, arguments).await,
+        Command::Log { about, limit } => log::log(&session, about, limit).await,
         Command::Why(about) => why::why(&session, about).await,
         Command::Watch { task, json } => watch::watch(session, task, json).await,
         Command::Stop { about, reason } => decide::stop(&session, about, reason).await,
         Command::Say { about, text } => input::say(&session, about, text).await,
         Command::Messages(about) => input::messages(&session, about).await,
-        Command::Resolve(arguments) => decide::resolve(&session, arguments).await,
         Command::Pause(arguments) => gates::pause(&session, arguments).await,
         Command::Resume { scope, kind, json } => gates::resume(&session, scope, kind, json).await,
     }
+    .map(|()| Exit::Done)
 }
 
 /// Whether the board has yet to say what the task's last run did.

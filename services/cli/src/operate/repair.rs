@@ -1,7 +1,7 @@
 //! `belay retry` and the repairs under `belay workspace`. A reply says that a request was taken, never that files were
 //! saved.
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use belay_api::Reason;
 use belay_api::recovery::*;
 use belay_api::workspace::GetHoldRequest;
@@ -13,13 +13,12 @@ use crate::args::Repair;
 use crate::effect::tell;
 use crate::output::{self, quoted, show, show_table};
 use crate::run::narrate;
-use crate::session::{Session, reason};
+use crate::session::{Session, reason, with_remedy};
 use crate::{Usage, paste, workspace};
 
-pub async fn retry(task: &str, json: bool) -> anyhow::Result<()> {
-    let session = Session::open().await?;
-    let run_id = get_task(&session, task).await?.latest_run.unwrap_or_default().id;
-    let request = RetryTaskRequest { request_id: request_id(), task_id: task.into(), run_id };
+pub async fn retry(session: &Session, task: &str, json: bool) -> anyhow::Result<()> {
+    let run_id = get_task(session, task).await?.latest_run.unwrap_or_default().id;
+    let request = RetryTaskRequest { request_id: request_id(), task_id: task.into(), run_id, expected_decisions: None };
     let reply = session.call(request, async |request| session.repairs().retry_task(request).await).await;
     let reply = reply.map_err(|error| with_advice(error, task))?;
     if json {
@@ -226,5 +225,5 @@ pub fn with_advice(error: anyhow::Error, task: &str) -> anyhow::Error {
         Some(Reason::InputFull | Reason::ChannelRefused) => format!("see {}", on("messages")),
         _ => return error,
     };
-    anyhow!("{error:#}; {advice}")
+    with_remedy(error, advice)
 }

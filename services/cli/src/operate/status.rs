@@ -1,17 +1,16 @@
 //! `belay status`.
 
-use belay_api::authority::Operation;
-use belay_api::provider::Proof;
 use belay_api::recovery::*;
-use belay_api::workspace::HoldOutcome;
+use belay_wording::{self as wording, Words, shorten};
 
-use super::get_task;
+use super::{get_task, hints};
 use crate::effect::{self, tell};
-use crate::output::{self, moment, names, relative, show, show_table, words};
-use crate::paste::{self, Hint};
+use crate::output::{self, Text, Tone, moment, names, relative, show, show_facts, show_list};
+use crate::paste;
 use crate::run::narrate;
 use crate::session::Session;
-use crate::workspace;
+
+type Facts = Vec<(&'static str, Text)>;
 
 const TITLE_WIDTH: usize = 60;
 const NEWEST: usize = 100;
@@ -26,11 +25,11 @@ pub async fn status(task: Option<String>, json: bool) -> anyhow::Result<()> {
         let mut lines = details(&task);
         if !task.unknown_effect_keys.is_empty() {
             for effect in effect::list(&session, &task.id, EffectState::Unknown).await? {
-                lines.push(("effect", tell::unknown(&effect)));
-                lines.extend(tell::decisions(&effect).iter().map(|hint| ("help", hint.to_string())));
+                lines.push(("effect", tell::unknown(&effect).into()));
+                lines.extend(tell::decisions(&effect).iter().map(|hint| ("help", hint.into())));
             }
         }
-        show_table(lines.into_iter().map(|(label, text)| [label.to_owned(), text]));
+        show_facts(lines);
     }
     Ok(())
 }
@@ -46,12 +45,12 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
     } else if page.tasks.is_empty() {
         show!("No tasks yet. Start one with `belay run -- COMMAND`.");
     } else {
-        let rows = page.tasks.iter().map(|task| {
-            let title = task.facts.iter().flat_map(|facts| facts.title.chars()).take(TITLE_WIDTH).collect();
+        let rows = page.tasks.iter().map(|task| -> [Text; 4] {
+            let title = task.facts.as_ref().map(|facts| shorten(&facts.title, TITLE_WIDTH)).unwrap_or_default();
             let started = task.latest_run.as_ref().and_then(|run| run.start_time).map(relative).unwrap_or_default();
-            [task.id.clone(), state(task), started, title]
+            [task.id.as_str().into(), state(task), started.into(), title.into()]
         });
-        show_table([["TASK", "STATE", "LAST RUN", "TITLE"].map(String::from)].into_iter().chain(rows));
+        show_list(["TASK", "STATE", "LAST RUN", "TITLE"], rows);
         if !page.next_page_token.is_empty() {
             show!("These are the newest {}.", page.tasks.len());
         }
@@ -59,35 +58,22 @@ async fn list(session: &Session, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The one phrase that says most about a task.
-pub(super) fn state(task: &Task) -> String {
-    match task.unknown_effect_keys.len() as u64 {
-        0 => progress(task),
-        unknown => format!("{}, with {}", progress(task), output::count(unknown, "unknown effect")),
-    }
+/// The one phrase that says most about a task, in the colour of who has to move.
+pub(super) fn state(task: &Task) -> Text {
+    let mut open = task.actions.iter().filter(|action| action.outcome() == ActionOutcome::Unspecified).peekable();
+    let is_troubled = open.peek().is_some();
+    let tone = match task.facts.as_ref().map(TaskFacts::status).unwrap_or_default() {
+        _ if !task.unknown_effect_keys.is_empty() || open.any(|action| action.owner() == Owner::Board) => Tone::Bad,
+        _ if is_troubled || task.continuation.is_some() => Tone::Pending,
+        TaskStatus::Done | TaskStatus::InProgress => Tone::Good,
+        _ => Tone::Normal,
+    };
+    tone.of(wording::task::state(task))
 }
 
-fn progress(task: &Task) -> String {
-    let status = task.facts.as_ref().map(|facts| facts.status()).unwrap_or_default();
-    let run = task.latest_run.as_ref();
-    let save = run.and_then(|run| run.save.as_ref());
-    let lost = save.is_some_and(|save| save.state() == SaveState::Lost);
-    let save = save.filter(|save| !narrate::is_free(save));
-    match &task.continuation {
-        _ if run.is_some_and(|run| run.state() == RunState::Running) => "running".into(),
-        _ if save.is_some_and(|save| !save.failure.is_empty()) => "not saved".into(),
-        _ if save.is_some() => "saving".into(),
-        None if lost => "files lost".into(),
-        Some(continuation) if continuation.wait.is_some() => "waiting".into(),
-        Some(_) => "ready to continue".into(),
-        None if task.stopped && status != TaskStatus::Done => "stopped".into(),
-        None => words(status.as_str_name(), "TASK_STATUS_"),
-    }
-}
-
-fn details(task: &Task) -> Vec<(&'static str, String)> {
+fn details(task: &Task) -> Facts {
     let facts = task.facts.clone().unwrap_or_default();
-    let mut lines = vec![("task", task.id.clone()), ("title", facts.title), ("state", state(task))];
+    let mut lines = vec![("task", Tone::Strong.of(&task.id)), ("title", facts.title.into()), ("state", state(task))];
     let privacy = match (facts.private, facts.grantees.is_empty()) {
         (false, _) => String::new(),
         (true, true) => "private".into(),
@@ -107,80 +93,54 @@ fn details(task: &Task) -> Vec<(&'static str, String)> {
         ("reviewer", facts.reviewer),
         ("monitor", facts.monitor_time.map(relative).unwrap_or_default()),
     ];
-    lines.extend(known.into_iter().filter(|(_, text)| !text.is_empty()));
-    if let Some(run) = &task.latest_run {
-        let when = |time: Option<_>| time.map(relative).unwrap_or_default();
-        lines.push(("run", format!("{}, attempt {}, started {}", run.id, run.attempt, when(run.start_time))));
-        if run.ending() != Ending::Unspecified {
-            lines.push(("ended", format!("{}: {}", when(run.end_time), run.text)));
-        }
-        if let Some(save) = &run.save {
-            lines.push(("files", format!("{} ({})", narrate::save(save), narrate::proof(save.proof()))));
-            if !save.attachment_ids.is_empty() {
-                lines.push(("attached", format!("see {}", paste::on("attachments", &task.id))));
-            }
-        }
-    }
-    for action in &task.actions {
-        let (kind, owner) =
-            (words(action.kind().as_str_name(), "ACTION_KIND_"), words(action.owner().as_str_name(), "OWNER_"));
-        lines.push(("action", format!("{kind}, owned by the {owner}: {}. {}", action.evidence, action.next_step)));
-        if action.kind() != ActionKind::Save {
-            let cause = words(action.cause().as_str_name(), "ACTION_CAUSE_");
-            lines.push(("cause", format!("{cause} (action {})", action.id)));
-        } else {
-            let Action { attempts_used, attempts_allowed, rearms_used, rearms_allowed, .. } = action;
-            lines.push(("save of", format!("run {}, action {}", action.run_id, action.id)));
-            lines.push(("attempts", format!("{attempts_used} of {attempts_allowed}")));
-            lines.push(("re-arms", format!("{rearms_used} of {rearms_allowed}")));
-        }
-        if let Some(due) = action.due_time {
-            lines.push(("due", format!("{} ({})", relative(due), moment(Some(due)))));
-        }
-        lines.extend(help(action, task.latest_run.as_ref()).iter().map(|hint| ("help", hint.to_string())));
-    }
+    lines.extend(known.map(|(label, text)| (label, text.into())));
+    lines.extend(task.latest_run.iter().flat_map(run));
+    lines.extend(task.actions.iter().flat_map(|it| action(it, task.latest_run.as_ref())));
     if task.waiting_messages > 0 {
-        lines.push(("messages", format!("{} waiting: see {}", task.waiting_messages, paste::on("messages", &task.id))));
+        let waiting = Text::from(format!("{} waiting: see ", task.waiting_messages));
+        lines.push(("messages", waiting.and(&paste::on("messages", &task.id))));
     }
     if let Some(continuation) = &task.continuation {
         let offered = || format!("offered; {} or the platform starts it", paste::run(&task.id));
         let next = continuation.wait.as_ref().map_or_else(offered, narrate::wait);
-        lines.push(("next", format!("attempt {}: {next}", continuation.attempt)));
+        lines.push(("next", format!("attempt {}: {next}", continuation.attempt).into()));
+    }
+    lines.retain(|(_, text)| !text.is_empty());
+    lines
+}
+
+fn run(run: &Run) -> Facts {
+    let when = |time: Option<_>| time.map(relative).unwrap_or_default();
+    let mut lines: Facts =
+        vec![("run", format!("{}, attempt {}, started {}", run.id, run.attempt, when(run.start_time)).into())];
+    if run.ending() != Ending::Unspecified {
+        let text = if run.text.is_empty() { String::new() } else { format!(": {}", run.text) };
+        lines.push(("ended", format!("{}, {}{text}", when(run.end_time), wording::task::ending(run)).into()));
+    }
+    if let Some(save) = &run.save {
+        lines.push(("files", format!("{} ({})", narrate::save(save), narrate::proof(save.proof())).into()));
+        if !save.attachment_ids.is_empty() {
+            lines.push(("attached", Text::from("see ").and(&paste::on("attachments", &run.task_id))));
+        }
     }
     lines
 }
 
-/// The commands that move an action. Those for a save depend on its task's latest run.
-pub(super) fn help(action: &Action, latest: Option<&Run>) -> Vec<Hint> {
-    let task = action.task_id.as_str();
-    let on = |verb| paste::on(verb, task);
-    if action.kind() != ActionKind::Save {
-        let hints = [
-            (Operation::RepairBaseRef, workspace::how_to_repair_base_ref(task)),
-            (Operation::ReconcileBranch, workspace::how_to_reconcile_branch(task)),
-            (Operation::RetryTask, on("retry").does("gives the task one more run")),
-            (Operation::ResolveAction, on("resolve").does("settles the action")),
-            (Operation::ConfirmOwnerStop, on("workspace confirm-stop").does("if you know that its run stopped")),
-            (Operation::ReconcileExecution, tell::how_to_reconcile(task)),
-        ];
-        let is_open = |operation| action.owner() != Owner::System && action.operations().any(|it| it == operation);
-        return hints.into_iter().filter(|(operation, _)| is_open(*operation)).map(|(_, hint)| hint).collect();
-    }
-    let Some(save) = latest.filter(|run| run.id == action.run_id).and_then(|run| run.save.as_ref()) else {
-        return vec![paste::line("workspace recover", &[task], &paste::flag("run", &action.run_id)).does("tries now")];
+fn action(action: &Action, latest: Option<&Run>) -> Facts {
+    let Action { id, run_id, evidence, next_step, .. } = action;
+    let title = Tone::Pending.of(wording::action::title(action.cause()));
+    let which = match action.kind() {
+        ActionKind::Save => ("save of", format!("run {run_id}, action {id}").into()),
+        _ => ("cause", format!("{} (action {id})", action.cause().words()).into()),
     };
-    let mut hints = match save.state() {
-        SaveState::Running | SaveState::Complete => return Vec::new(),
-        SaveState::Lost => return vec![narrate::reconstruct(task).does("continues the task")],
-        SaveState::Owed => vec![on("workspace recover").does("tries the capture again")],
-        _ => vec![on("retry").does("tries now")],
-    };
-    if save.proof() == Proof::Unspecified {
-        hints.push(on("workspace confirm-stop").does("if you know that its sandbox stopped"));
-    }
-    if save.outcome() == HoldOutcome::Unspecified {
-        let abandon = paste::line("workspace abandon", &[task], "--reason TEXT");
-        hints.push(abandon.does("attaches the changes and frees the workspace"));
-    }
-    hints
+    let due = action.due_time.map(|due| format!("{} ({})", relative(due), moment(Some(due))));
+    let mut lines = vec![
+        ("action", title.and(format!(": {evidence}"))),
+        which,
+        ("owner", format!("{}. {next_step}", wording::action::owner(action)).into()),
+        ("spent", wording::action::budget(action).into()),
+        ("due", due.unwrap_or_default().into()),
+    ];
+    lines.extend(hints::all(action, latest).iter().map(|hint| ("help", hint.into())));
+    lines
 }

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 
 use belay_api::Reason;
 use belay_api::recovery::*;
 use belay_client::{Refetch, Update, Watcher};
+use belay_wording as wording;
 use prost::Name;
 use serde_json::json;
 
-use super::{get_task, status};
-use crate::output::{self, moment, plain, quoted, say};
+use super::{gates, get_task, status};
+use crate::output::{self, Text, Tone, moment, quoted, say, write_json_line, write_text};
 use crate::session::{Session, reason};
 
 struct View {
@@ -21,6 +22,8 @@ struct View {
     /// A digest of each task's last line.
     shown: HashMap<String, u64>,
     digests: RandomState,
+    /// The closed gates as they were last printed.
+    gates: Vec<Gate>,
     has_read: bool,
 }
 
@@ -33,7 +36,15 @@ pub async fn watch(mut session: Session, only: Option<String>, json: bool) -> an
         session.call(request, async |request| session.as_person().list_tasks(request).await).await?;
     }
     session.persists = || true;
-    let mut view = View { session, only, json, shown: HashMap::new(), digests: RandomState::new(), has_read: false };
+    let mut view = View {
+        session,
+        only,
+        json,
+        shown: HashMap::new(),
+        digests: RandomState::new(),
+        gates: Vec::new(),
+        has_read: false,
+    };
     let Err(error) = view.follow().await;
     match error.downcast_ref::<std::io::Error>() {
         Some(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -63,7 +74,7 @@ impl View {
 
     fn announce(&self) -> anyhow::Result<()> {
         if self.json {
-            return print(&json!({"type": "live"}).to_string());
+            return Ok(write_json_line(&json!({"type": "live"}))?);
         }
         say!("watching");
         Ok(())
@@ -78,15 +89,38 @@ impl View {
                 tasks.insert(&event.task_id);
                 format!("task {}", quoted(&event.task_id))
             };
-            print(&if self.json {
-                json!({"type": "event", "event": output::json(event)?}).to_string()
+            if self.json {
+                write_json_line(&json!({"type": "event", "event": output::json(event)?}))?;
             } else {
-                plain(&format!("{}  {about}: {}", moment(event.time), event.kind.replace('_', " ")))
-            })?;
+                let tone = if wording::event::is_trouble(&event.kind) { Tone::Bad } else { Tone::Normal };
+                let what = tone.of(wording::event::kind(&event.kind));
+                write_text(Tone::Faint.of(moment(event.time)).and(format!("  {about}: ")).and(what))?;
+            }
+        }
+        if events.iter().any(|event| event.task_id.is_empty()) {
+            self.read_gates().await?;
         }
         for task in tasks {
             self.read(task).await?;
         }
+        Ok(())
+    }
+
+    /// A gate's event does not say which gate, and a person who watches the company wants to know.
+    async fn read_gates(&mut self) -> anyhow::Result<()> {
+        if self.json || self.only.is_some() {
+            return Ok(());
+        }
+        let closed = gates::closed(&self.session).await?;
+        for gate in closed.iter().filter(|gate| !self.gates.contains(gate)) {
+            write_text(Tone::Pending.of(wording::gate::sentence(gate, wording::now())))?;
+        }
+        let is_same =
+            |one: &Gate, other: &Gate| (one.scope, &one.key, one.kind) == (other.scope, &other.key, other.kind);
+        for gate in self.gates.iter().filter(|gate| !closed.iter().any(|other| is_same(gate, other))) {
+            write_text(Tone::Good.of(format!("{} is over.", wording::gate::title(gate))))?;
+        }
+        self.gates = closed;
         Ok(())
     }
 
@@ -102,6 +136,7 @@ impl View {
         if let Some(only) = self.only.clone() {
             return self.read(&only).await;
         }
+        self.read_gates().await?;
         let mut missing: HashSet<_> = self.shown.keys().cloned().collect();
         let mut request = ListTasksRequest { page_size: 1000, ..Default::default() };
         loop {
@@ -122,30 +157,28 @@ impl View {
     }
 
     fn show(&mut self, task: &Task) -> anyhow::Result<()> {
-        let line = if self.json {
-            json!({"type": "task", "task": output::json(task)?}).to_string()
-        } else {
-            plain(&format!("task {} is now: {}", quoted(&task.id), status::state(task)))
-        };
-        let digest = self.digests.hash_one(&line);
+        let object = self.json.then(|| output::json(task)).transpose()?;
+        let digest =
+            self.digests.hash_one(object.as_ref().map_or_else(|| wording::task::state(task), ToString::to_string));
         let is_news = self.shown.insert(task.id.clone(), digest) != Some(digest);
         // A person who starts to watch a company does not want its history.
         let is_closed =
             task.facts.as_ref().is_some_and(|facts| matches!(facts.status(), TaskStatus::Done | TaskStatus::Cancelled));
         let is_history = is_closed && !self.json && !self.has_read && self.only.is_none();
-        if is_news && !is_history { print(&line) } else { Ok(()) }
+        match object {
+            _ if !is_news || is_history => {}
+            Some(object) => write_json_line(&json!({"type": "task", "task": object}))?,
+            None => write_text(Text::from(format!("task {} is now: ", quoted(&task.id))).and(status::state(task)))?,
+        }
+        Ok(())
     }
 
     fn drop_task(&mut self, id: &str) -> anyhow::Result<()> {
         match self.shown.remove(id) {
-            None => Ok(()),
-            Some(_) if self.json => print(&json!({"type": "gone", "task_id": id}).to_string()),
-            Some(_) => print(&plain(&format!("task {} can no longer be read", quoted(id)))),
+            None => {}
+            Some(_) if self.json => write_json_line(&json!({"type": "gone", "task_id": id}))?,
+            Some(_) => write_text(format!("task {} can no longer be read", quoted(id)))?,
         }
+        Ok(())
     }
-}
-
-/// Unlike other commands, this one must notice that its reader has gone.
-fn print(line: &str) -> anyhow::Result<()> {
-    Ok(writeln!(std::io::stdout(), "{line}")?)
 }

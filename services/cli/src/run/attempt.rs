@@ -18,8 +18,8 @@ use belay_api::{Reason, provider};
 use belay_client::{Backoff, Token, request_id};
 use belay_contain::{Container, Incarnation};
 
-use super::command::{Outcome, Setting, failure};
-use super::{Job, Place, Platform, narrate, place, report};
+use super::command::{Outcome, Setting};
+use super::{Job, Place, Platform, launcher, narrate, place, report};
 use crate::output::{self, say};
 use crate::session::reason;
 
@@ -37,7 +37,7 @@ impl Platform {
                     outcome = self.execute(job, started, &mut container, &setting) => outcome,
                     never = self.take_checkpoints(job, started, &run) => match never {},
                 },
-                Err(error) => unprepared(&error),
+                Err(error) => launcher::unprepared(&error).into(),
             }
         };
         let outcome = self.attended(started, &run, work).await;
@@ -97,9 +97,7 @@ impl Platform {
         container: &mut Container,
     ) -> anyhow::Result<Setting> {
         let (sandbox, filled) = self.register_and_fill(started, run, wire(container.incarnation()), "").await?;
-        for omission in &filled.omissions {
-            say!("left out of the sandbox: {} ({})", output::path(&omission.path), omission.reason);
-        }
+        launcher::mention_omissions(&filled);
 
         let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
         let (scratch, consumed) = (path(sandbox.scratch), started.continuation.clone().unwrap_or_default());
@@ -110,7 +108,7 @@ impl Platform {
         std::fs::write(&context, format!("{continuation:#}\n")).with_context(|| format!("cannot write {context:?}"))?;
         let pass = self.session.leave_pass(&scratch, &self.task, &run.id, &started.run_token)?;
         let top = enter(container, &path(sandbox.root), job.place.as_ref()).await?;
-        if run.attempt > 1 || consumed.cause() == Cause::RateLimit {
+        if run.attempt > 1 || matches!(consumed.cause(), Cause::RateLimit | Cause::Outage) {
             narrate::continuing(run.attempt, self.existing_task().await?.and_then(|task| task.episode));
         }
         if !consumed.messages.is_empty() {
@@ -167,15 +165,8 @@ impl Platform {
         let interval =
             started.heartbeat_interval.and_then(belay_api::time::from_duration).unwrap_or(Duration::from_secs(1));
         let heartbeats = async {
-            loop {
-                tokio::time::sleep(interval).await;
-                let request = HeartbeatRequest { run_id: run.id.clone() };
-                let reply =
-                    self.session.call(request, async |request| self.session.as_platform().heartbeat(request).await);
-                if reply.await.is_ok_and(|reply| reply.stop) {
-                    return;
-                }
-            }
+            tokio::time::sleep(interval).await;
+            launcher::heartbeats(&self.session, &run.id, interval).await;
         };
         // The open stream is also how a dead stack is noticed, and started again, at once.
         let ended = async {
@@ -208,19 +199,6 @@ async fn enter(container: &mut Container, sandbox: &Path, place: Option<&Place>)
         container.change_directory(&top.join(&place.start)).await?;
     }
     Ok(top.into())
-}
-
-/// How a run ends when its sandbox cannot be made ready.
-pub(super) fn unprepared(error: &anyhow::Error) -> Outcome {
-    failure(ending_of(error), format!("{error:#}"))
-}
-
-pub fn ending_of(error: &anyhow::Error) -> Ending {
-    match reason(error) {
-        Some(Reason::WorkspaceInvalid | Reason::SourceRefused) => Ending::WorkspaceValidation,
-        Some(Reason::Unavailable | Reason::HoldClosed | Reason::Internal | Reason::ProviderFailed) => Ending::Transient,
-        _ => Ending::Configuration,
-    }
 }
 
 fn wire(incarnation: &Incarnation) -> Provider {

@@ -1,15 +1,16 @@
-//! Running the command and its check in a container, and what their exits mean.
+//! Running the command and its check in a container.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use belay_api::recovery::finish_run_request::Report;
-use belay_api::recovery::{Ending, NextStep, RunFailure, RunResult, Started};
-use belay_contain::{Container, Exit, SpawnError};
+use belay_api::recovery::{Ending, RunFailure, Started};
+use belay_contain::{Container, SpawnError};
 use tempfile::TempPath;
 use tokio::time::Instant;
 
+use super::launcher::{failure, judge, success};
 use super::{Job, Platform, report};
 
 /// How long a command gets to end by itself after a Stop or its timeout. A further signal cuts that short.
@@ -29,8 +30,10 @@ pub enum Outcome {
     Interrupted,
 }
 
-pub fn failure(ending: Ending, text: String) -> Outcome {
-    Outcome::Report(Report::Failure(RunFailure { ending: ending.into(), text, ..Default::default() }))
+impl From<RunFailure> for Outcome {
+    fn from(failure: RunFailure) -> Self {
+        Self::Report(Report::Failure(failure))
+    }
 }
 
 fn shell(script: &OsStr) -> Vec<OsString> {
@@ -58,16 +61,12 @@ impl Platform {
             let step = self.step(name, &command, container, &setting.environment, deadline).await;
             match (step, report::reported(&setting.scratch)) {
                 (Err(Outcome::Interrupted), _) => return Outcome::Interrupted,
-                (_, Some(reported)) => return Outcome::Report(Report::Failure(reported)),
+                (_, Some(reported)) => return reported.into(),
                 (Err(outcome), None) => return outcome,
                 (Ok(()), None) => {}
             }
         }
-        Outcome::Report(Report::Result(RunResult {
-            next_step: NextStep::Done.into(),
-            text: "the command succeeded".into(),
-            ..Default::default()
-        }))
+        Outcome::Report(success())
     }
 
     async fn step(
@@ -105,15 +104,11 @@ impl Platform {
                 None
             }
         };
-        let (ending, how) = match exit {
-            _ if self.signals.count() > 0 => return Err(Outcome::Interrupted),
-            Some(Exit::Code(0)) => return Ok(()),
-            Some(Exit::Code(code)) => (Ending::Unclassified, format!("exited with {code}")),
-            Some(Exit::Signal(signal)) => (Ending::Unclassified, format!("was killed by signal {signal}")),
-            Some(Exit::ContainerGone) => (Ending::Unclassified, "was killed with its container".into()),
-            None => (Ending::TimeLimit, "passed its --timeout".into()),
-        };
-        Err(failure(ending, format!("{name} {how}")))
+        match exit {
+            _ if self.signals.count() > 0 => Err(Outcome::Interrupted),
+            Some(exit) => Ok(judge(name, exit)?),
+            None => Err(failure(Ending::TimeLimit, format!("{name} passed its --timeout")).into()),
+        }
     }
 
     /// Gives the command a moment to end. Whatever is left is killed with the container.

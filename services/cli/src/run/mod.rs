@@ -6,6 +6,7 @@
 mod attempt;
 mod command;
 mod commentary;
+pub mod launcher;
 pub mod narrate;
 mod place;
 mod preflight;
@@ -22,7 +23,6 @@ use std::os::unix::ffi::OsStrExt;
 use belay_api::recovery::{Cause, Ending, NextStep, ResultState, Run, Task};
 use belay_contain::Container;
 
-pub use self::attempt::ending_of;
 pub use self::place::{Place, forget_git_pointers};
 pub use self::report::{path_with_belay, report, reported};
 pub use self::restore::restore;

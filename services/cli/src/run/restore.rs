@@ -6,8 +6,8 @@ use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::{NextStep, PutTaskRequest, Run, RunResult, Started, TaskFacts, TaskStatus};
 use belay_client::request_id;
 
-use super::attempt::unprepared;
 use super::command::Outcome;
+use super::launcher::unprepared;
 use super::task::Terms;
 use super::{Platform, Signals, is_done, narrate, new_name, signals};
 use crate::Exit;
@@ -72,7 +72,7 @@ impl Platform {
                     text: format!("snapshot {snapshot} is restored"),
                     ..Default::default()
                 })),
-                Err(error) => unprepared(&error),
+                Err(error) => unprepared(&error).into(),
             },
             () = self.signals.reach(1) => Outcome::Interrupted,
         }

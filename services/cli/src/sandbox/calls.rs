@@ -17,24 +17,24 @@ use tonic::{Response, Status, Streaming};
 
 use super::volume::Volume;
 use crate::Usage;
-use crate::session::{Session, tls, variable};
+use crate::session::{Session, parsed, tls};
 
 /// How long a saver tries to reach its replica. A new pod's network policy may lag behind its start.
 const SAVER_PATIENCE: Duration = Duration::from_secs(30);
 
-fn required(name: &str) -> Result<String, Usage> {
+fn required<T>(name: &str, parse: impl Fn(&str) -> Result<T, belay_client::Error>) -> Result<T, Usage> {
     let unset =
         || Usage(format!("{name} is not set: this runs in a pod, and `belay sandbox --help` lists its variables"));
-    variable(name).map(|value| value.to_string_lossy().into_owned()).ok_or_else(unset)
+    parsed(name, parse)?.ok_or_else(unset)
 }
 
-fn parsed<T>(name: &str, parse: impl Fn(&str) -> Result<T, belay_client::Error>) -> Result<T, Usage> {
-    parse(&required(name)?).map_err(|error| Usage(format!("{name}: {error}")))
+fn text(name: &str) -> Result<String, Usage> {
+    required(name, |value| Ok(value.into()))
 }
 
 /// A session that outlasts any outage: the run is not lost while Belay cannot hear it.
 pub fn session(address: &str, token: &str) -> Result<Session, Usage> {
-    let mut session = Session::of_run(&parsed(address, str::parse)?, tls()?.as_ref(), parsed(token, Token::new)?)?;
+    let mut session = Session::of_run(&required(address, str::parse)?, tls()?.as_ref(), required(token, Token::new)?)?;
     session.persists = || true;
     Ok(session)
 }
@@ -47,11 +47,11 @@ pub struct Hold {
 
 impl Hold {
     pub fn from_variables() -> Result<Self, Usage> {
-        Ok(Self { run: required("BELAY_RUN")?, session: session("BELAY_WORKSPACE_ADDRESS", "BELAY_HOLD_TOKEN")? })
+        Ok(Self { run: text("BELAY_RUN")?, session: session("BELAY_WORKSPACE_ADDRESS", "BELAY_HOLD_TOKEN")? })
     }
 
     pub async fn register(&self) -> anyhow::Result<RegisterSandboxResponse> {
-        let pod = PodIncarnation { name: required("BELAY_POD_NAME")?, uid: required("BELAY_POD_UID")? };
+        let pod = PodIncarnation { name: text("BELAY_POD_NAME")?, uid: text("BELAY_POD_UID")? };
         let incarnation = Some(Incarnation { provider: Some(incarnation::Provider::Pod(pod)) });
         let request = RegisterSandboxRequest { request_id: request_id(), run_id: self.run.clone(), incarnation };
         self.session.call(request, async |request| self.session.workspace(None).register_sandbox(request).await).await
@@ -134,13 +134,13 @@ fn unwritable(cause: impl std::fmt::Display) -> Status {
 /// A saver's work. Its token is spent by the first call that arrives, and a later failure is left to the next attempt.
 pub async fn save(volume: &Volume) -> anyhow::Result<()> {
     let (address, token) =
-        (parsed("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?, parsed(SAVER_TOKEN, Token::new)?);
-    let fault = match volume.check(&required(SAVER_MARK)?) {
+        (required("BELAY_WORKSPACE_ADDRESS", str::parse::<Address>)?, required(SAVER_TOKEN, Token::new)?);
+    let fault = match volume.check(&text(SAVER_MARK)?) {
         Ok(checked) => checked.err().map(Content::WrongRoot),
         Err(error) => Some(Content::Failure(format!("cannot read the volume: {error}"))),
     };
     let mut replica = Connection::new(&address, tls()?.as_ref())?.saver(&token);
-    let (began, mut backoff) = (Instant::now(), Backoff::default());
+    let (began, mut backoff, mut broken) = (Instant::now(), Backoff::default(), None);
     let sent = loop {
         let content =
             |piece: Result<_, Status>| piece.map_or_else(|it| Content::Failure(it.message().into()), Content::Tar);
@@ -150,7 +150,16 @@ pub async fn save(volume: &Volume) -> anyhow::Result<()> {
         };
         let requests = contents.map(|content| SendFilesRequest { content: Some(content) });
         match replica.send_files(requests).await.map_err(Refusal::from) {
-            Err(refusal) if refusal.reason == Reason::Unavailable && began.elapsed() < SAVER_PATIENCE => {}
+            Err(refusal) if refusal.reason == Reason::Unavailable && began.elapsed() < SAVER_PATIENCE => {
+                broken = Some(refusal);
+            }
+            // Then the call that broke off had arrived, and its break is the cause.
+            Err(refusal) if refusal.reason == Reason::Unauthenticated => {
+                break Err(match broken {
+                    Some(cause) => refusal.reason.because(format!("the connection broke ({cause}), and now {refusal}")),
+                    None => refusal,
+                });
+            }
             sent => break sent,
         }
         backoff.wait().await;

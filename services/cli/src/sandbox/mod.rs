@@ -33,7 +33,10 @@ pub enum Command {
     /// Send a stopped sandbox's files. Belay starts this itself, in a saver
     Save(Volume),
     /// Copy this binary into a directory, from which another container can run it
-    Install { directory: PathBuf },
+    Install {
+        /// Where the copy goes
+        directory: PathBuf,
+    },
 }
 
 #[derive(Args)]

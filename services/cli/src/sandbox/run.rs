@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use belay_api::recovery::finish_run_request::Report;
-use belay_api::recovery::{Ending, FinishRunRequest, HeartbeatRequest, NextStep, RunFailure, RunResult};
+use belay_api::recovery::{Ending, FinishRunRequest, RunFailure};
 use belay_api::workspace::FillSandboxResponse;
 use belay_client::request_id;
 use futures::FutureExt;
@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::calls::{Hold, session};
 use super::volume::Volume;
-use crate::output::{self, say};
+use crate::output::say;
+use crate::run::launcher::{failure, heartbeats, judge, mention_omissions, success, unprepared};
 use crate::serve::Termination;
 use crate::session::Session;
 use crate::{Exit, args};
@@ -48,9 +49,9 @@ fn pause(text: &str) -> Result<Duration, String> {
     Some(args::delay(text)?).filter(|pause| !pause.is_zero()).ok_or_else(|| "it must be more than zero".into())
 }
 
-fn failure(ending: Ending, text: String) -> Report {
-    say!("{text}");
-    Report::Failure(RunFailure { ending: ending.into(), text, ..Default::default() })
+fn told(failure: RunFailure) -> Report {
+    say!("{}", failure.text);
+    Report::Failure(failure)
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<Exit> {
@@ -88,21 +89,8 @@ async fn finish(recovery: &Session, run: &str, report: Report, stop: &Cancellati
     }
 }
 
-/// Returns when Belay says that the run is over.
-async fn heartbeats(recovery: &Session, run: &str, pause: Duration) {
-    loop {
-        let request = HeartbeatRequest { run_id: run.into() };
-        match recovery.call(request, async |request| recovery.as_platform().heartbeat(request).await).await {
-            Ok(reply) if reply.stop => return,
-            Ok(_) => {}
-            Err(error) => say!("a heartbeat was refused: {error:#}"),
-        }
-        tokio::time::sleep(pause).await;
-    }
-}
-
 async fn work(arguments: &Arguments, hold: &Hold, stop: &CancellationToken) -> (Report, Exit) {
-    let stopped = || (failure(Ending::Transient, "the pod was told to stop".into()), Exit::Stopped);
+    let stopped = || (told(failure(Ending::Transient, "the pod was told to stop".into())), Exit::Stopped);
     let start = async {
         let filled = hold.fill(&arguments.volume).await?;
         let scratch = arguments.volume.scratch()?;
@@ -110,7 +98,7 @@ async fn work(arguments: &Arguments, hold: &Hold, stop: &CancellationToken) -> (
     };
     let (command, scratch) = match stop.run_until_cancelled(start).await {
         Some(Ok(started)) => started,
-        Some(Err(error)) => return (failure(crate::run::ending_of(&error), format!("{error:#}")), Exit::NotDone),
+        Some(Err(error)) => return (told(unprepared(&error)), Exit::NotDone),
         None => return stopped(),
     };
 
@@ -124,28 +112,22 @@ async fn work(arguments: &Arguments, hold: &Hold, stop: &CancellationToken) -> (
         status = tokio::task::spawn_blocking(move || reap_until(command)) => status.ok().flatten(),
         never = relay => match never {},
     };
-    let (code, signal) = (status.and_then(WaitStatus::exit_status), status.and_then(WaitStatus::terminating_signal));
-    let exit = Exit::Passed(code.unwrap_or(128 + signal.unwrap_or_default()));
-    let report = match (crate::run::reported(&scratch), code) {
-        (Some(reported), _) => Report::Failure(reported),
-        // Many programs exit 0 when they are told to stop.
-        (None, _) if stop.is_cancelled() => return stopped(),
-        (None, Some(0)) => {
-            let text = "the command succeeded".into();
-            Report::Result(RunResult { next_step: NextStep::Done.into(), text, ..Default::default() })
-        }
-        (None, Some(code)) => failure(Ending::Unclassified, format!("the command exited with {code}")),
-        (None, None) => {
-            failure(Ending::Unclassified, format!("the command was killed by signal {}", signal.unwrap_or_default()))
-        }
+    let (ended, code) = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
+        Some((Some(code), _)) => (belay_contain::Exit::Code(code), code),
+        Some((None, Some(signal))) => (belay_contain::Exit::Signal(signal), 128 + signal),
+        Some((None, None)) | None => (belay_contain::Exit::ContainerGone, 128),
     };
-    (report, exit)
+    let report = match crate::run::reported(&scratch) {
+        Some(reported) => Report::Failure(reported),
+        // Many programs exit 0 when they are told to stop.
+        None if stop.is_cancelled() => return stopped(),
+        None => judge("the command", ended).map_or_else(told, |()| success()),
+    };
+    (report, Exit::Passed(code))
 }
 
 fn spawn(arguments: &Arguments, filled: &FillSandboxResponse, scratch: &Path) -> anyhow::Result<Pid> {
-    for omission in &filled.omissions {
-        say!("left out of the sandbox: {} ({})", output::path(&omission.path), omission.reason);
-    }
+    mention_omissions(filled);
     let read = |path| anyhow::Ok(serde_json::from_slice::<serde_json::Map<_, _>>(&std::fs::read(path)?)?);
     let given = arguments.context.as_ref().map(|path| read(path).with_context(|| format!("cannot use {path:?}")));
     let mut context = given.transpose()?.unwrap_or_default();

@@ -10,7 +10,7 @@ mod secrets;
 pub mod settings;
 
 use belay_authority::Authority;
-use belay_client::{Connection, Tls, Token};
+use belay_client::{Connection, ServerTls, Tls, Token};
 use belay_provider::Provider;
 use belay_recovery::{Peers, Recovery, Replicas};
 use belay_service::Readiness;
@@ -46,6 +46,7 @@ impl Served {
             Self::Recovery => ("belay-recovery", "127.0.0.1:7402"),
             Self::Workspace => ("belay-workspace", "127.0.0.1:7403"),
             Self::Provider => ("belay-provider", "127.0.0.1:7404"),
+            Self::Console => ("belay-console", "127.0.0.1:7405"),
         }
     }
 }
@@ -57,7 +58,7 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     let (readiness, starting) = Readiness::starting();
     let telemetry = Telemetry::start(name, &settings.telemetry, &readiness)?;
     let listen = settings.listen.as_deref().unwrap_or(default_listen);
-    let tls = settings.tls.as_ref().map(Tls::server).transpose().map_err(|error| Usage(error.to_string()))?;
+    let tls = served_tls(service, &settings).map_err(|error| Usage(error.to_string()))?;
     if tls.is_none() {
         cleartext::check(listen, settings.allow_cleartext)?;
     }
@@ -88,6 +89,15 @@ pub async fn serve(service: Served, config: &Config) -> anyhow::Result<()> {
     }
     telemetry.finish().await;
     served.map(drop)
+}
+
+fn served_tls(service: Served, settings: &Settings) -> Result<Option<ServerTls>, belay_client::Error> {
+    let tls = settings.tls.as_ref();
+    match (service, &settings.console) {
+        (Served::Console, Some(console)) if !console.tls => Ok(None),
+        (Served::Console, _) => tls.map(Tls::web_server).transpose(),
+        _ => tls.map(Tls::server).transpose(),
+    }
 }
 
 /// The services that have something to finish at shutdown.
@@ -137,6 +147,16 @@ async fn start(
         }
         Served::Provider => {
             Provider::open(required(&settings.provider, "provider.data_dir")?)?.add_to(server);
+        }
+        Served::Console => {
+            let own = required(&settings.console, "console.secret_file")?;
+            let peers = belay_console::Peers {
+                authority: authority()?,
+                recovery: connect(required(&settings.peers.recovery, "peers.recovery")?)?,
+                workspace: settings.peers.workspace.as_ref().map(connect).transpose()?,
+            };
+            belay_console::start(own, peers, own.tls && settings.tls.is_some(), server, shutdown)
+                .map_err(|error| Usage(format!("{error:#}")))?;
         }
     }
     Ok(running)

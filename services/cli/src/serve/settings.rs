@@ -71,6 +71,7 @@ pub struct Settings {
     #[serde(default)]
     pub workspace: belay_workspace::Settings,
     pub provider: Option<belay_provider::Settings>,
+    pub console: Option<belay_console::Settings>,
 }
 
 fn default_connection_age() -> Duration {
@@ -82,6 +83,7 @@ fn default_connection_age() -> Duration {
 #[serde(deny_unknown_fields)]
 pub struct Peers {
     pub authority: Option<Address>,
+    pub recovery: Option<Address>,
     pub workspace: Option<Address>,
 }
 

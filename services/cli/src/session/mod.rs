@@ -8,14 +8,14 @@ mod variables;
 use belay_api::authority::ListCompaniesRequest;
 use belay_api::{Reason, Refusal};
 use belay_client::{
-    Address, AuthorityClient, Connection, DiagnosisClient, EffectClient, EventClient, GateClient, InputClient,
-    PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient, WorkspaceClient,
+    Address, AuthorityClient, BoardClient, Connection, DiagnosisClient, EffectClient, EventClient, GateClient,
+    InputClient, PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient, TrailClient, WorkspaceClient,
 };
 use belay_service::CompanyId;
 
 pub use self::pass::Inside;
-use self::variables::{ADDRESS, AUTHORITY_ADDRESS, WORKSPACE_ADDRESS, parsed};
-pub use self::variables::{tls, variable};
+use self::variables::{ADDRESS, AUTHORITY_ADDRESS, WORKSPACE_ADDRESS};
+pub use self::variables::{parsed, tls, variable};
 use crate::Usage;
 use crate::stack::{self, Home};
 
@@ -154,6 +154,12 @@ impl Session {
         .await
     }
 
+    /// The services, and the token of the person at the terminal, for a console that acts as them.
+    pub fn into_console(self) -> (belay_console::Peers, Token) {
+        let Self { authority, recovery, workspace, person, .. } = self;
+        (belay_console::Peers { authority, recovery, workspace: Some(workspace) }, person)
+    }
+
     pub fn authority(&self) -> AuthorityClient {
         self.authority.authority(&self.person)
     }
@@ -173,6 +179,14 @@ impl Session {
 
     pub fn diagnosis(&self) -> DiagnosisClient {
         self.recovery.diagnosis(&self.person)
+    }
+
+    pub fn board(&self) -> BoardClient {
+        self.recovery.board(&self.person)
+    }
+
+    pub fn trail(&self) -> TrailClient {
+        self.recovery.trail(&self.person)
     }
 
     pub fn effects(&self) -> EffectClient {
@@ -215,4 +229,13 @@ impl Session {
 /// Why a call was refused, if that is what the error is.
 pub fn reason(error: &anyhow::Error) -> Option<Reason> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.reason)
+}
+
+/// Adds what would work to an error, which keeps its reason.
+pub fn with_remedy(error: anyhow::Error, remedy: impl std::fmt::Display) -> anyhow::Error {
+    let message = format!("{error:#}; {remedy}");
+    match reason(&error) {
+        Some(reason) => reason.because(message).into(),
+        None => anyhow::anyhow!(message),
+    }
 }

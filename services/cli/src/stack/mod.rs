@@ -9,11 +9,12 @@ mod launch;
 pub mod settings;
 
 use anyhow::bail;
-use belay_client::SocketPath;
+use belay_client::{Connection, SocketPath};
+use belay_console::{Local, Peers};
 
 pub use self::home::Home;
 pub use self::launch::{background, ensure, shut_down, stop};
-use crate::output::{quoted, show};
+use crate::output::{quoted, say, show};
 
 /// `belay dev`.
 pub async fn foreground() -> anyhow::Result<()> {
@@ -36,6 +37,19 @@ pub async fn foreground() -> anyhow::Result<()> {
          belay.authority.v1.AuthorityService/WhoAmI",
         quoted(&format!("unix://{}", socket.name().display()))
     );
+    // The stack is of use without a console, on a machine that has no loopback interface.
+    let console = console(&home).await.inspect_err(|error| say!("there is no console: {error:#}")).ok();
     let served = stack.serve(false).await;
+    if let Some(console) = console {
+        console.stop().await;
+    }
     stack.stop().await.and(served)
+}
+
+async fn console(home: &Home) -> anyhow::Result<Local> {
+    let own = Connection::new(&home.address(), None)?;
+    let peers = Peers { authority: own.clone(), recovery: own.clone(), workspace: Some(own) };
+    let console = Local::start(0, peers, home.token("owner")?).await?;
+    crate::console::show_link(&console);
+    Ok(console)
 }

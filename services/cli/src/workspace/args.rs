@@ -10,6 +10,14 @@ use crate::args::Repair;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the workspaces that you may see
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show which task holds a workspace, and those that wait for it in their order
+    Queue(About),
     /// Show a workspace: its kind, head, holder and exclude list
     Show(About),
     /// Make a stored workspace, bind a directory, or describe a git worktree
@@ -34,6 +42,7 @@ pub enum Command {
     Repair(Repair),
     /// Give a git worktree whose base ref does not resolve another, and retry the task
     RepairBaseRef {
+        /// The task
         task: String,
         /// A branch, a tag or a commit's id
         #[arg(value_name = "REF")]
@@ -153,6 +162,7 @@ pub struct ExportArguments {
 #[derive(Args)]
 #[command(group = ArgGroup::new("mode").required(true))]
 pub struct ReconcileArguments {
+    /// The task
     pub task: String,
     /// Only show what git says
     #[arg(long, group = "mode")]

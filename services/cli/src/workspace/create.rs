@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::args::{About, CreateArguments};
 use super::find::{self, HEAD, History};
 use crate::Usage;
-use crate::output::{self, names, quoted, say, show, show_table};
+use crate::output::{self, names, quoted, say, show, show_facts};
 use crate::run::{Place, narrate};
 use crate::session::Session;
 
@@ -154,5 +154,5 @@ fn describe(workspace: &Workspace) {
         [] => ("private", "with no grantees".into()),
         grantees => ("private", format!("with the grantees {}", names(grantees))),
     }));
-    show_table(lines.into_iter().map(|(label, text)| [label.to_owned(), text]));
+    show_facts(lines);
 }

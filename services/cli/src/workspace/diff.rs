@@ -1,6 +1,6 @@
 //! `belay workspace diff`. A pipe gets a file's bytes exactly, and a terminal gets them as text.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 
 use belay_api::Refusal;
 use belay_api::workspace::{ExportSnapshotRequest, FileChange};
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::args::{About, DiffArguments};
 use super::find::{self, HEAD, History};
 use super::patch;
-use crate::output::{self, count, say, show, show_table};
+use crate::output::{self, Text, Tone, count, say, show, show_table};
 use crate::session::Session;
 
 pub async fn diff(DiffArguments { from, to, stat, about: About { which, json } }: DiffArguments) -> anyhow::Result<()> {
@@ -56,27 +56,50 @@ pub fn verb(change: &FileChange) -> &'static str {
 }
 
 async fn show_patch(session: &Session, request: ExportSnapshotRequest) -> anyhow::Result<()> {
-    let (is_terminal, mut out, mut only_noted) = (io::stdout().is_terminal(), BufWriter::new(io::stdout().lock()), 0);
-    let shown = each_change(session, request, |change| {
-        let text = patch::of(&change).unwrap_or_else(|| {
-            only_noted += 1;
-            patch::note(&change)
-        });
-        Ok(if is_terminal { out.write_all(as_text(&text).as_bytes()) } else { out.write_all(&text) }?)
-    });
-    shown.await?;
-    out.flush()?;
-    if only_noted > 0 {
-        say!("the patch only notes {}, which `git apply` skips", count(only_noted, "binary or large file"));
-    }
+    let mut patch = Patch::default();
+    each_change(session, request, |change| patch.add(&change)).await?;
+    patch.finish();
     Ok(())
 }
 
-/// Keeps lines and tabs, and spells out all else that a terminal would obey.
-fn as_text(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    let line = |line: &str| line.split('\t').map(output::plain).collect::<Vec<_>>().join("\t");
-    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+/// A patch on its way to stdout.
+#[derive(Default)]
+pub struct Patch {
+    only_noted: u64,
+}
+
+impl Patch {
+    pub fn add(&mut self, change: &FileChange) -> anyhow::Result<()> {
+        let bytes = patch::of(change).unwrap_or_else(|| {
+            self.only_noted += 1;
+            patch::note(change)
+        });
+        if io::stdout().is_terminal() {
+            String::from_utf8_lossy(&bytes)
+                .split_terminator('\n')
+                .try_for_each(|line| output::write_text(as_text(line)))?;
+        } else {
+            io::stdout().write_all(&bytes)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) {
+        if self.only_noted > 0 {
+            say!("the patch only notes {}, which `git apply` skips", count(self.only_noted, "binary or large file"));
+        }
+    }
+}
+
+fn as_text(line: &str) -> Text {
+    let tone = match line.as_bytes() {
+        [b'+', ..] => Tone::Good,
+        [b'-', ..] => Tone::Bad,
+        [b'@', ..] => Tone::Command,
+        [b' ', ..] => Tone::Normal,
+        _ => Tone::Strong,
+    };
+    tone.with_tabs(line)
 }
 
 async fn show_stat(session: &Session, request: ExportSnapshotRequest) -> anyhow::Result<()> {

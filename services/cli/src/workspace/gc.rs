@@ -2,7 +2,7 @@
 
 use belay_api::workspace::CollectGarbageRequest;
 use belay_client::request_id;
-use indicatif::HumanBytes;
+use belay_wording::size;
 
 use super::args::GcArguments;
 use super::find;
@@ -29,7 +29,7 @@ pub async fn gc(GcArguments { dry_run, which, json }: GcArguments) -> anyhow::Re
             ("mostly unused packs", reply.repacked_packs),
         ];
         show_table(counts.map(|(what, count)| [what.to_owned(), count.to_string()]));
-        match (dry_run, HumanBytes(reply.freed_bytes)) {
+        match (dry_run, size(reply.freed_bytes)) {
             (true, freed) => show!("Nothing changed. Collecting them would free about {freed}."),
             (false, freed) => show!("Collecting them freed {freed}."),
         }

@@ -8,15 +8,14 @@ use anyhow::{Context, bail};
 use belay_api::recovery::GetRunRequest;
 use belay_api::workspace::*;
 use belay_api::{Reason, Refusal};
+use belay_wording::{Words, files, size};
 use futures::{StreamExt, TryStreamExt};
-use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::args::{About, ExportArguments};
 use super::find::{self, History, label, short};
 use crate::Usage;
-use crate::output::{self, moment, quoted, show, show_table, words};
-use crate::run::narrate;
+use crate::output::{self, quoted, relative, show, show_list};
 use crate::session::{Session, reason};
 
 const CALLS_AT_ONCE: usize = 8;
@@ -47,21 +46,20 @@ pub async fn log(About { which, json }: About, limit: Option<usize>) -> anyhow::
     let rows = snapshots.iter().enumerate().map(|(row, snapshot)| {
         [
             format!("{}{}", short(&snapshot.id), if head == Some(row) { " (head)" } else { "" }),
-            moment(snapshot.create_time),
-            words(snapshot.origin().as_str_name(), "SNAPSHOT_ORIGIN_"),
+            snapshot.create_time.map(relative).unwrap_or_default(),
+            snapshot.origin().words(),
             Some(task(snapshot)).filter(|task| !task.is_empty()).map_or_else(|| "-".into(), |task| quoted(&task)),
             snapshot.entries.to_string(),
-            HumanBytes(snapshot.bytes).to_string(),
+            size(snapshot.bytes),
             changes(snapshot),
         ]
     });
-    let heading = ["SNAPSHOT", "TIME", "ORIGIN", "TASK", "ENTRIES", "SIZE", "CHANGES"].map(String::from);
-    show_table(std::iter::once(heading).chain(rows));
+    show_list(["SNAPSHOT", "TAKEN", "ORIGIN", "TASK", "ENTRIES", "SIZE", "CHANGES"], rows);
     Ok(())
 }
 
 fn changes(snapshot: &Snapshot) -> String {
-    let Some(counts) = snapshot.changes.map(narrate::changes) else { return String::new() };
+    let Some(counts) = snapshot.changes.map(files::changes) else { return String::new() };
     match snapshot.outcome() {
         HoldOutcome::Saved => counts,
         HoldOutcome::Unspecified => format!("{counts}; not applied yet"),
@@ -111,7 +109,7 @@ pub async fn export(arguments: ExportArguments) -> anyhow::Result<()> {
     if json {
         output::show_json(&json!({"snapshot_id": snapshot_id, "file": file.to_string_lossy(), "bytes": bytes}));
     } else {
-        show!("Snapshot {} is in {file:?}: {}.", short(&snapshot_id), HumanBytes(bytes));
+        show!("Snapshot {} is in {file:?}: {}.", short(&snapshot_id), size(bytes));
     }
     Ok(())
 }

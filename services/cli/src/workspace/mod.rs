@@ -6,11 +6,13 @@ mod diff;
 mod find;
 mod gc;
 mod history;
+mod list;
 mod patch;
 mod restore;
 mod worktree;
 
 pub use self::args::{Command, Excludes, GcArguments};
+pub use self::diff::Patch;
 pub use self::find::by_name_or_id;
 pub use self::gc::gc;
 pub use self::worktree::{how_to_reconcile_branch, how_to_repair_base_ref};
@@ -19,6 +21,8 @@ use crate::{Exit, access, operate};
 pub async fn dispatch(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Restore(arguments) => return restore::restore(arguments).await,
+        Command::List { json } => list::list(json).await,
+        Command::Queue(about) => list::queue(about).await,
         Command::Show(about) => create::show(about).await,
         Command::Create(arguments) => create::create(arguments).await,
         Command::Log { about, limit } => history::log(about, limit).await,

@@ -8,7 +8,7 @@ use belay_client::request_id;
 use super::args::ReconcileArguments;
 use super::find;
 use crate::operate::{answer, get_task, with_advice};
-use crate::output::{self, quoted, show, show_table};
+use crate::output::{self, quoted, show, show_facts};
 use crate::paste::{self, Hint};
 use crate::session::Session;
 
@@ -120,7 +120,7 @@ fn describe(inspection: &BranchInspection) {
         ("tree", if inspection.clean { "clean" } else { "dirty" }.into()),
         ("fingerprint", inspection.fingerprint.clone()),
     ];
-    show_table(lines.map(|(label, text)| [label.to_owned(), text]));
+    show_facts(lines);
 }
 
 /// The modes that would work on what was seen, and only on that.

@@ -1,13 +1,23 @@
 //! Everything that reaches a terminal goes through here, so that users' text stays text.
 
+mod table;
+mod text;
+
 use std::io::Write;
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
-use comfy_table::{Table, presets};
+pub use belay_wording::{count, moment, path, plain, words};
 use prost::{Message, Name};
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+
+pub use self::table::{align, show_facts, show_list, show_table};
+pub use self::text::{Text, Tone};
+
+/// Whether stdout has had its JSON document.
+static ANSWERED: AtomicBool = AtomicBool::new(false);
 
 /// Writes one of Belay's own lines to stderr.
 macro_rules! say {
@@ -30,18 +40,23 @@ pub fn write_line(mut out: impl Write, line: &str) {
     let _ = out.write_all(format!("{}\n", plain(line)).as_bytes());
 }
 
-/// Spells out whatever could break a line, move the cursor or reorder text.
-pub fn plain(text: &str) -> String {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+/// Writes a line to stdout, in colour on a terminal unless `NO_COLOR` is set.
+pub fn write_text(line: impl Into<Text>) -> std::io::Result<()> {
+    static IN_COLOUR: LazyLock<bool> = LazyLock::new(|| AutoStream::choice(&std::io::stdout()) != ColorChoice::Never);
+    std::io::stdout().write_all((line.into().render(*IN_COLOUR) + "\n").as_bytes())
 }
 
-/// Prints rows in aligned columns.
-pub fn show_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.lines().for_each(|line| show!("{}", line.trim_end()));
+/// The same, whether or not anyone still reads.
+pub fn show_text(line: impl Into<Text>) {
+    let _ = write_text(line);
+}
+
+/// Says what is about to happen, and reads whether the person at the terminal agrees.
+pub fn agrees(warning: &str) -> anyhow::Result<bool> {
+    say!("{warning} Type yes to go on:");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(answer.trim().eq_ignore_ascii_case("yes"))
 }
 
 /// A word as it must be typed in a shell.
@@ -54,33 +69,9 @@ pub fn names(names: &[String]) -> String {
     names.iter().map(|name| quoted(name)).collect::<Vec<_>>().join(", ")
 }
 
-/// A path from the API, for reading.
-pub fn path(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-pub fn count(amount: u64, noun: &str) -> String {
-    format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
-}
-
-/// A time as "in 30s" or "2m 5s ago".
+/// A time against this machine's clock: "in 30s" or "2m ago".
 pub fn relative(time: prost_types::Timestamp) -> String {
-    let whole = |gap: Duration| humantime::format_duration(Duration::from_secs(gap.as_secs_f64().round() as u64));
-    match SystemTime::try_from(time).unwrap_or(SystemTime::UNIX_EPOCH).duration_since(SystemTime::now()) {
-        Ok(ahead) if ahead >= Duration::from_millis(500) => format!("in {}", whole(ahead)),
-        Err(behind) if behind.duration() >= Duration::from_millis(500) => format!("{} ago", whole(behind.duration())),
-        Ok(_) | Err(_) => "now".into(),
-    }
-}
-
-/// A time in UTC, to the second.
-pub fn moment(time: Option<prost_types::Timestamp>) -> String {
-    time.map(|time| prost_types::Timestamp { nanos: 0, ..time }.to_string()).unwrap_or_default()
-}
-
-/// An enum value's name as words: `TASK_STATUS_IN_REVIEW` is "in review".
-pub fn words(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).replace('_', " ").to_lowercase()
+    belay_wording::relative(time, belay_wording::now())
 }
 
 /// A message in protobuf's JSON form, with every field, under the names that the proto files use.
@@ -94,7 +85,30 @@ pub fn json<M: Message + Name>(message: &M) -> anyhow::Result<serde_json::Value>
 }
 
 pub fn show_json(value: &serde_json::Value) {
-    let _ = writeln!(std::io::stdout(), "{value:#}");
+    ANSWERED.store(true, Relaxed);
+    let _ = writeln!(std::io::stdout(), "{}", inert(&format!("{value:#}")));
+}
+
+/// One object of a stream of them.
+pub fn write_json_line(value: &serde_json::Value) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{}", inert(&value.to_string()))
+}
+
+pub fn has_answered() -> bool {
+    ANSWERED.load(Relaxed)
+}
+
+/// JSON lets the controls above ASCII's stand in a string, and a terminal would obey them.
+fn inert(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && belay_wording::is_active(c) {
+            inert += &format!("\\u{:04x}", u32::from(c))
+        } else {
+            inert.push(c)
+        }
+    }
+    inert
 }
 
 /// A reader of stdout that has had enough, as `head` does, is no failure.
@@ -106,7 +120,10 @@ pub fn unless_unread(written: anyhow::Result<()>) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn escapes_and_line_breaks_are_spelled_out() {
-        assert_eq!(super::plain("a\x1b[2J\n\u{202e}é"), r"a\u{1b}[2J\n\u{202e}é");
+    fn json_keeps_its_meaning_and_no_control() {
+        let value = serde_json::json!(["\x1b\u{9b}\u{202e}\né"]);
+        let written = super::inert(&value.to_string());
+        assert_eq!(written, r#"["\u001b\u009b\u202e\né"]"#);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&written).unwrap(), value);
     }
 }
