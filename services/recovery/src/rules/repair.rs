@@ -24,7 +24,6 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::enum_variant_names, reason = "each is named for its call")]
 pub enum Repair {
     RecoverWorkspace,
     RetryExport,
