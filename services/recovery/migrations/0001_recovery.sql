@@ -215,6 +215,9 @@ CREATE INDEX continuations_in_line ON continuations (company_id, line_workspace_
     WHERE line_workspace_id IS NOT NULL;
 CREATE INDEX continuations_waiting ON continuations (company_id, wait_reason, wait_key, queued_at, id)
     WHERE wait_key IS NOT NULL;
+CREATE INDEX continuations_for_the_inbox ON continuations (company_id)
+    INCLUDE (task_id, queued_at, wait_reason, wait_key, not_before, line_workspace_id, overlap_workspace_id)
+    WHERE state = 'waiting' AND wait_reason IN ('gate', 'delay', 'workspace', 'overlap');
 CREATE INDEX continuations_with_a_turn ON continuations (company_id, agent_id) WHERE turn_until IS NOT NULL;
 CREATE INDEX continuations_by_task ON continuations (company_id, task_id, created_at);
 CREATE INDEX continuations_overlapped ON continuations (company_id, overlap_workspace_id) WHERE wait_reason = 'overlap';
@@ -359,7 +362,8 @@ CREATE TABLE actions (
 CREATE INDEX actions_by_task ON actions (company_id, task_id, id);
 CREATE INDEX actions_by_opening ON actions (company_id, opened_at);
 CREATE INDEX actions_by_settling ON actions (company_id, settled_at) WHERE settled_at IS NOT NULL;
-CREATE INDEX actions_standing ON actions (company_id, id) WHERE outcome IS NULL OR outcome = 'no_replay';
+CREATE INDEX actions_standing ON actions (company_id, id) INCLUDE (task_id, run_id, kind, cause, owner, opened_at, outcome)
+    WHERE outcome IS NULL OR outcome = 'no_replay';
 CREATE UNIQUE INDEX one_open_action_per_episode ON actions (company_id, task_id)
     WHERE outcome IS NULL AND kind NOT IN ('save', 'unclaimed');
 CREATE INDEX actions_standing_by_task ON actions (company_id, task_id) WHERE outcome IS NULL OR outcome = 'no_replay';

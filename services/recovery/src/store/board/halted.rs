@@ -37,7 +37,10 @@ const LAST_CHANGES: &str = "
 
 /// Each set of tasks that block each other, in the order of their ids.
 fn cycles(blocked: &[(String, String)]) -> Vec<Vec<String>> {
-    let graph: DiGraphMap<_, ()> = blocked.iter().map(|(task, blocker)| (task.as_str(), blocker.as_str())).collect();
+    // Most blockers wait on nothing, and so are in no cycle.
+    let waiters: HashSet<_> = blocked.iter().map(|(task, _)| task).collect();
+    let waits = blocked.iter().filter(|(_, blocker)| waiters.contains(blocker));
+    let graph: DiGraphMap<_, ()> = waits.map(|(task, blocker)| (task.as_str(), blocker.as_str())).collect();
     let cycles = kosaraju_scc(&graph).into_iter().filter(|set| set.len() > 1 || graph.contains_edge(set[0], set[0]));
     let in_order = |mut set: Vec<&str>| {
         set.sort_unstable();
@@ -47,30 +50,32 @@ fn cycles(blocked: &[(String, String)]) -> Vec<Vec<String>> {
 }
 
 impl Store {
-    /// Fills in [`Stuck::halted`] from the rest.
-    pub(super) async fn add_halted(&self, company: CompanyId, stuck: &mut Stuck) -> Result<()> {
+    /// Also says whether a bound left some out.
+    pub(super) async fn halted(&self, company: CompanyId, stuck: &Stuck) -> Result<(Vec<Halted>, bool)> {
         let ids = |select| sqlx::query_scalar::<_, String>(select).bind(company).bind(MOST_ROWS).fetch_all(&self.pool);
         let (stopped, barred, reassigned) = futures::try_join!(ids(STOPPED), ids(BARRED), ids(REASSIGNED))?;
-        stuck.cut |= is_cut(&[stopped.len(), barred.len(), reassigned.len()]);
+        let cut = is_cut(&[stopped.len(), barred.len(), reassigned.len()]);
 
         // A person chose to halt these, so one is news only if another task waits for it.
-        let blockers: HashSet<_> = stuck.blocked.iter().map(|(_, blocker)| blocker).collect();
+        let idle: HashSet<_> = stopped.iter().chain(&barred).collect();
+        let blockers = stuck.blocked.iter().map(|(_, blocker)| blocker);
+        let blockers: HashSet<_> = blockers.filter(|blocker| idle.contains(blocker)).collect();
         let blocking = |tasks: Vec<String>| tasks.into_iter().filter(|task| blockers.contains(task));
         let mut found: Vec<_> = blocking(barred).map(|task| (Ground::Action, task, Vec::new())).collect();
         found.extend(blocking(stopped).map(|task| (Ground::Stop, task, Vec::new())));
         found.extend(reassigned.into_iter().map(|task| (Ground::Reassignment, task, Vec::new())));
         found.extend(cycles(&stuck.blocked).into_iter().map(|mut cycle| (Ground::Cycle, cycle.remove(0), cycle)));
         if found.is_empty() {
-            return Ok(());
+            return Ok((Vec::new(), cut));
         }
 
         let tasks: Vec<_> = found.iter().map(|(_, task, _)| task.as_str()).collect();
         let changes = sqlx::query_as::<_, (String, Time)>(LAST_CHANGES).bind(company).bind(tasks);
         let changes: HashMap<_, _> = changes.fetch_all(&self.pool).await?.into_iter().collect();
-        for (ground, task_id, with) in found {
+        let halted = found.into_iter().map(|(ground, task_id, with)| {
             let since = changes.get(&task_id).copied().unwrap_or(stuck.now);
-            stuck.halted.push(Halted { task_id, ground, since, with });
-        }
-        Ok(())
+            Halted { task_id, ground, since, with }
+        });
+        Ok((halted.collect(), cut))
     }
 }

@@ -88,10 +88,10 @@ impl Store {
         let (mut stuck, blocked) = futures::try_join!(self.stuck_alone(company), blocked)?;
         stuck.cut |= is_cut(&[blocked.len()]);
         stuck.blocked = blocked;
-        let closed = self.closed_blockers(company, &stuck).await?;
+        let (closed, (halted, cut)) =
+            futures::try_join!(self.closed_blockers(company, &stuck), self.halted(company, &stuck))?;
         stuck.blocked.retain(|(_, blocker)| !closed.contains(blocker));
-        self.add_halted(company, &mut stuck).await?;
-        Ok(stuck)
+        Ok(Stuck { halted, cut: stuck.cut || cut, ..stuck })
     }
 
     async fn stuck_alone(&self, company: CompanyId) -> Result<Stuck> {

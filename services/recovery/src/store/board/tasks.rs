@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use belay_service::{CompanyId, Result};
+use futures::future::try_join_all;
 
 use crate::store::{Store, tree};
 
@@ -15,12 +16,16 @@ impl Store {
         let mut known: HashMap<String, (bool, Option<String>)> = HashMap::new();
         let mut level: Vec<String> = tasks.iter().map(|task| (*task).to_owned()).collect();
         while !level.is_empty() {
-            let select = sqlx::query_as(
-                "SELECT id, private, parent_id FROM tasks
-                 WHERE company_id = $1 AND id = ANY($2) AND (private OR parent_id IS NOT NULL)",
-            );
-            let select = select.bind(company).bind(&level);
-            let rows: Vec<(String, bool, Option<String>)> = select.fetch_all(&self.pool).await?;
+            // A long list is read in halves, at once.
+            let halves = level.chunks(level.len().div_ceil(2).max(1_000)).map(|ids| {
+                let select = sqlx::query_as(
+                    "SELECT id, private, parent_id FROM tasks
+                     WHERE company_id = $1 AND id = ANY($2) AND (private OR parent_id IS NOT NULL)",
+                );
+                select.bind(company).bind(ids).fetch_all(&self.pool)
+            });
+            let halves = try_join_all(halves.collect::<Vec<_>>()).await?;
+            let rows: Vec<(String, bool, Option<String>)> = halves.into_iter().flatten().collect();
             let parents = rows.iter().filter(|(_, private, _)| !private).filter_map(|(.., parent)| parent.clone());
             let parents: BTreeSet<_> = parents.collect();
             known.extend(rows.into_iter().map(|(id, private, parent)| (id, (private, parent))));
