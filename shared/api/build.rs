@@ -11,6 +11,7 @@ const SERVICES: &[&str] = &[
     "belay/provider/v1/reference.proto",
     "belay/provider/v1/saver.proto",
     "belay/recovery/v1/board.proto",
+    "belay/recovery/v1/check.proto",
     "belay/recovery/v1/diagnosis.proto",
     "belay/recovery/v1/effects.proto",
     "belay/recovery/v1/events.proto",
@@ -18,6 +19,7 @@ const SERVICES: &[&str] = &[
     "belay/recovery/v1/repair.proto",
     "belay/recovery/v1/trail.proto",
     "belay/verifier/v1/verifier.proto",
+    "belay/workspace/v1/check.proto",
     "belay/workspace/v1/holds.proto",
     "belay/workspace/v1/workspace.proto",
 ];

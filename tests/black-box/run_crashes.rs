@@ -25,6 +25,7 @@ async fn a_killed_belay_run_is_saved_unasked_and_the_same_task_continues() {
     machine.run(&[], "true").await.exited(0);
     machine.run(&["--task", "t", "--attempts", "9"], TWO_PARTS).await.exited(0).said("continuing, attempt 2 of 3");
     machine.assert_files(&[("work", "1\n2\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -38,6 +39,7 @@ async fn a_second_call_for_a_live_task_waits_for_it_and_takes_its_continuation()
 
     second.output().await.exited(0);
     machine.assert_files(&[("work", "1\n2\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -52,6 +54,7 @@ async fn a_run_carries_on_through_several_deaths_of_the_stack() {
     run.release().await;
     run.output().await.exited(0);
     machine.assert_files(&[("work", "1\nafter\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -66,6 +69,7 @@ async fn when_both_are_killed_the_next_stack_saves_the_run() {
 
     machine.run(&["--task", "t"], TWO_PARTS).await.exited(0);
     machine.assert_files(&[("work", "1\n2\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -85,6 +89,7 @@ async fn after_a_boot_the_files_are_saved_and_the_command_is_not_started_again()
     let proofs = sqlx::query_scalar::<_, String>("SELECT proof FROM belay_workspace.stop_proofs");
     assert_eq!(proofs.fetch_all(&machine.database().await).await.unwrap(), ["machine_booted"]);
     machine.assert_files(&[("work", "1\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -99,6 +104,7 @@ async fn a_save_that_the_stack_died_in_is_taken_over_without_waiting_for_its_lea
     run.output().await.exited(0).said("saved: 3000 added");
     assert_eq!(std::fs::read_dir(&machine.dir).unwrap().count(), 3000);
     assert_eq!(machine.status("t").await["latest_run"]["save"]["attempts_used"], 1);
+    machine.check().await;
 }
 
 #[tokio::test]
@@ -113,6 +119,7 @@ async fn a_result_outlasts_a_stack_that_cannot_be_restarted_for_a_while() {
     machine.configure("");
     run.output().await.exited(0);
     machine.assert_files(&[("work", "1\n")]);
+    machine.check().await;
 }
 
 #[tokio::test]

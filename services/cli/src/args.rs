@@ -45,6 +45,8 @@ pub enum Command {
     Workspace(workspace::Command),
     /// Apply retention now: drop expired snapshots and sandboxes, and free the space that they took
     Gc(workspace::GcArguments),
+    /// Audit the promises, and read the stored snapshots back. It exits 1 on a violation
+    Check(crate::check::Arguments),
     /// Erase a task, a workspace or a company, for good
     Purge(purge::Arguments),
     /// List, compare, unpack or add the files that are kept on a task and not applied to its workspace

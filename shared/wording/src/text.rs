@@ -85,6 +85,7 @@ macro_rules! words_for {
 }
 
 words_for!(
+    belay_api::Promise,
     belay_api::Reason,
     belay_api::authority::Operation,
     belay_api::provider::Proof,

@@ -212,6 +212,10 @@ fn deciding() -> Vec<Row> {
 fn board() -> Vec<Row> {
     let task: Request = |it| json!({"task_id": it.task});
     vec![
+        row("CheckTasks", |_| json!({"page_size": 1})),
+        row("ListHeldRuns", |_| json!({"page_size": 1})),
+        row("CheckHolds", |_| json!({"page_size": 1})),
+        row("CheckSnapshots", nothing),
         row("GetInbox", nothing),
         row("GetOverview", nothing),
         row("SuggestTasks", |_| json!({"task_id": "mistyped"})),

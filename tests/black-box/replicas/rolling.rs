@@ -11,8 +11,10 @@ use super::load::{Load, RUNS};
 use super::pooler::Pooler;
 use crate::support::deployment::Deployment;
 use crate::support::eventually;
+use crate::support::machine::belay;
 use crate::support::platform::{Platform, save, tree};
 use crate::support::probes::Replica;
+use crate::support::process::Process;
 
 const SERVICES: [&str; 3] = ["authority", "workspace", "recovery"];
 const TASKS_AT_ONCE: usize = 3;
@@ -81,6 +83,12 @@ impl Fleet {
         }
     }
 
+    async fn check(&self) {
+        let mut check = belay();
+        self.deployment.reach(check.arg("check")).env("BELAY_WORKSPACE_ADDRESS", &self.balancers[1].address);
+        Process::spawn(check.env("BELAY_ADDRESS", &self.balancers[2].address)).output().await.exited(0);
+    }
+
     fn platform(&self) -> Platform {
         let [_, workspace, recovery] = self.balancers.each_ref().map(Balancer::connect);
         Platform { recovery, workspace, token: self.deployment.token("acme", "platform") }
@@ -114,6 +122,7 @@ async fn a_rolling_restart_and_a_restart_of_postgresql_lose_no_run_and_duplicate
             fleet.replace_oldest().await;
         }
         some_progress().await;
+        fleet.check().await;
         fleet.restart_postgres().await;
         enough.set(true);
         load.complete("long", long).await;
@@ -140,6 +149,7 @@ async fn a_rolling_restart_and_a_restart_of_postgresql_lose_no_run_and_duplicate
     ] {
         assert_eq!(deployment.count(count).await, runs, "{count}");
     }
+    fleet.check().await;
     for (_, replica) in &fleet.replicas {
         assert_eq!(replica.process.log().lines().find(|line| line.contains("a call failed")), None);
     }

@@ -164,6 +164,11 @@ impl Deployment {
         command.env("BELAY_PLATFORM_TOKEN", self.token_text("acme", "platform"))
     }
 
+    /// Fails if `belay check` finds a violation. A test of a fault ends with this.
+    pub async fn check(&self) {
+        Process::spawn(self.reach(belay().arg("check"))).output().await.exited(0);
+    }
+
     pub fn connect(&self, name: &str) -> Connection {
         Connection::new(self.address(name), self.tls.as_ref()).unwrap()
     }

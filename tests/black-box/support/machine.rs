@@ -99,6 +99,11 @@ impl Machine {
         self.start(flags, script).output().await
     }
 
+    /// Fails if `belay check` finds a violation. A test of a fault ends with this.
+    pub async fn check(&self) {
+        self.call(&["check"]).await.exited(0);
+    }
+
     pub async fn status(&self, task: &str) -> serde_json::Value {
         self.call(&["status", task, "--json"]).await.exited(0).json()
     }

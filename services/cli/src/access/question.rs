@@ -32,6 +32,7 @@ const CALLS: &[(Operation, &[&str])] = &[
     (Operation::ManageInstance, &["CreateCompany", "ListCompanies", "PutInstanceAdmin", "PurgeCompany"]),
     (Operation::ManageInstance, &["RotateSigningKey", "RetireSigningKey", "ListSigningKeys"]),
     (Operation::ManageTokens, &["CreateToken", "ListTokens", "RevokeToken"]),
+    (Operation::CheckPromises, &["CheckTasks", "ListHeldRuns", "CheckHolds", "CheckSnapshots"]),
     (Operation::ConfirmOwnerStop, &["ConfirmStop"]),
     (Operation::RetryTask, &["Retry"]),
 ];

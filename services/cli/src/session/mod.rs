@@ -9,7 +9,8 @@ use belay_api::authority::ListCompaniesRequest;
 use belay_api::{Reason, Refusal};
 use belay_client::{
     Address, AuthorityClient, BoardClient, Connection, DiagnosisClient, EffectClient, EventClient, GateClient,
-    InputClient, PrincipalClient, RecoveryClient, RepairClient, Token, TokenClient, TrailClient, WorkspaceClient,
+    InputClient, PrincipalClient, RecoveryCheckClient, RecoveryClient, RepairClient, Token, TokenClient, TrailClient,
+    WorkspaceCheckClient, WorkspaceClient,
 };
 use belay_service::CompanyId;
 
@@ -187,6 +188,18 @@ impl Session {
 
     pub fn trail(&self) -> TrailClient {
         self.recovery.trail(&self.person)
+    }
+
+    pub fn recovery_checks(&self) -> RecoveryCheckClient {
+        self.recovery.recovery_checks(&self.person)
+    }
+
+    pub fn workspace_checks(&self) -> WorkspaceCheckClient {
+        self.workspace.workspace_checks(&self.person)
+    }
+
+    pub fn checks_as(&self, token: &Token) -> (RecoveryCheckClient, WorkspaceCheckClient) {
+        (self.recovery.recovery_checks(token), self.workspace.workspace_checks(token))
     }
 
     pub fn effects(&self) -> EffectClient {

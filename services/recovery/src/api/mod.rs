@@ -3,6 +3,7 @@
 mod access;
 mod attachments;
 mod board;
+mod check;
 mod companies;
 mod diagnosis;
 mod effects;

@@ -6,6 +6,7 @@
 pub mod action;
 pub mod admission;
 pub mod channel;
+pub mod check;
 pub mod continuation;
 pub mod due;
 pub mod effect;

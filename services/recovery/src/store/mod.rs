@@ -8,6 +8,7 @@ pub mod agenda;
 mod blockers;
 pub mod board;
 pub mod census;
+pub mod check;
 mod companies;
 mod connections;
 mod continuations;

@@ -14,11 +14,11 @@ use crate::rules::effect::{Effect, Standing};
 use crate::rules::{TaskState, input};
 
 /// How many tasks of a page are in memory at once.
-const CHUNK: usize = 128;
+pub(super) const CHUNK: usize = 128;
 
 /// For which tasks the surroundings are read.
 #[derive(Clone, Copy, PartialEq)]
-enum Around {
+pub(super) enum Around {
     /// Those whose view depends on them: the ones that wait, or have an action.
     Some,
     All,
@@ -117,7 +117,7 @@ impl Store {
     }
 }
 
-async fn read_states(
+pub(super) async fn read_states(
     snapshot: &mut PgConnection,
     company: CompanyId,
     ids: &[String],

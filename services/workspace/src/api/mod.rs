@@ -2,6 +2,7 @@
 
 mod access;
 mod attachments;
+mod check;
 mod create;
 mod history;
 mod holds;

@@ -4,6 +4,7 @@
 //! hear of it, its place in the feed.
 
 pub mod attachments;
+mod check;
 mod facts;
 pub mod feed;
 mod fence;

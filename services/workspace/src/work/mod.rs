@@ -4,6 +4,7 @@
 //! can be repeated after a crash, here or on another replica.
 
 mod catch_up;
+mod check;
 mod collect;
 mod fallback;
 mod fill;

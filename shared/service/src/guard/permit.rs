@@ -31,7 +31,7 @@ pub mod op {
     operations!(AbandonHold, AddAttachment, PutCompanySettings, CheckpointSandbox, ExportSnapshot, SetWorkspacePrivacy);
     operations!(PostMessage, ResolveAction, DelegateAction, SetGate, PutConnection, PutConversation, WatchEvents);
     operations!(BeginEffect, ReportEffect, ClaimEffects, ResolveEffect, ReplayEffect, ResolveEmail, ReconcileExecution);
-    operations!(RepairBaseRef, ReconcileBranch, CollectGarbage);
+    operations!(RepairBaseRef, ReconcileBranch, CollectGarbage, CheckPromises);
     operations!(PurgeTask, PurgeWorkspace, FinishPurge);
     operations!(CreateWorkspace, ReadWorkspace, PrepareSandbox, ManageHold, FollowHolds, FetchAttachments);
 }
