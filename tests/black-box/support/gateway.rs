@@ -182,11 +182,17 @@ async fn read_request(client: &mut TcpStream) -> io::Result<(Verb, Vec<u8>)> {
     Ok((verb, request))
 }
 
-/// A stated length ends it, since SeaweedFS may leave the connection open after a refusal.
+/// The reply itself says where it ends, since SeaweedFS may leave the connection open after any.
 async fn read_reply(bucket: TcpStream) -> io::Result<Vec<u8>> {
     let mut bucket = BufReader::new(bucket);
     let (head, length) = read_head(&mut bucket).await?;
+    let is_chunked = head.to_lowercase().contains("transfer-encoding: chunked");
     let mut reply = head.into_bytes();
-    bucket.take(length.unwrap_or(u64::MAX)).read_to_end(&mut reply).await?;
+    if is_chunked {
+        // Only listings are, and they are text.
+        while !reply.ends_with(b"\r\n0\r\n\r\n") && bucket.read_until(b'\n', &mut reply).await? > 0 {}
+    } else {
+        bucket.take(length.unwrap_or(0)).read_to_end(&mut reply).await?;
+    }
     Ok(reply)
 }
