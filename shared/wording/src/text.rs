@@ -26,6 +26,18 @@ pub fn shorten(text: &str, most: usize) -> String {
     line.chars().take(most.saturating_sub(1)).chain(['…']).collect()
 }
 
+/// How often each label occurs, in the order of their first occurrences: "3 retried, 1 moved on".
+pub fn tally<'a>(labels: impl IntoIterator<Item = &'a str>) -> String {
+    let mut counts = Vec::<(&str, u64)>::new();
+    for label in labels {
+        match counts.iter_mut().find(|(counted, _)| *counted == label) {
+            Some((_, amount)) => *amount += 1,
+            None => counts.push((label, 1)),
+        }
+    }
+    counts.into_iter().map(|(label, amount)| format!("{} {label}", number(amount))).collect::<Vec<_>>().join(", ")
+}
+
 /// The same text, to begin a sentence with.
 pub fn capital(text: &str) -> String {
     let mut chars = text.chars();

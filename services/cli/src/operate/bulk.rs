@@ -160,16 +160,9 @@ fn show_result(target: &Target, step: &Step, outcome: &Outcome) {
 }
 
 fn show_summary(preview: &Preview, step: &Step, outcomes: &[Outcome], was_stopped: bool) {
-    let mut counts: Vec<(&str, u64)> = Vec::new();
     let skipped = std::iter::repeat_n(SKIPPED, preview.entries.len() - outcomes.len());
-    for label in outcomes.iter().map(|outcome| outcome.label(step)).chain(skipped) {
-        match counts.iter_mut().find(|(counted, _)| *counted == label) {
-            Some((_, amount)) => *amount += 1,
-            None => counts.push((label, 1)),
-        }
-    }
-    let counts: Vec<_> = counts.into_iter().map(|(label, amount)| format!("{} {label}", number(amount))).collect();
-    show_text(Tone::Strong.of(format!("{}{}.", if was_stopped { "Interrupted: " } else { "" }, counts.join(", "))));
+    let counts = wording::tally(outcomes.iter().map(|outcome| outcome.label(step)).chain(skipped));
+    show_text(Tone::Strong.of(format!("{}{counts}.", if was_stopped { "Interrupted: " } else { "" })));
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::NotTried | Outcome::Unknown(_))) {
         show!("The same command again previews what still matches.");
     }

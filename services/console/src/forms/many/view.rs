@@ -2,7 +2,7 @@
 
 use belay_client::bulk::{Entry, Outcome, Preview, Step, Target};
 use belay_client::request_id;
-use belay_wording::{action, capital, count, shorten};
+use belay_wording::{action, capital, count, shorten, tally};
 use maud::{Markup, html};
 
 use super::{MOST, PACES, PATH, SKIP, Verb, encode, filter};
@@ -105,18 +105,6 @@ fn choice(entry: &Entry, typed: Option<&Pairs>) -> Markup {
     }
 }
 
-/// "3 retried, 1 moved on."
-fn tally(step: &Step, results: &[(Target, Outcome)]) -> String {
-    let mut counts = Vec::<(&str, usize)>::new();
-    for label in results.iter().map(|(_, outcome)| outcome.label(step)) {
-        match counts.iter_mut().find(|counted| counted.0 == label) {
-            Some(counted) => counted.1 += 1,
-            None => counts.push((label, 1)),
-        }
-    }
-    counts.iter().map(|(label, amount)| format!("{amount} {label}")).collect::<Vec<_>>().join(", ") + "."
-}
-
 fn meaning(outcome: &Outcome) -> (Tone, String) {
     match outcome {
         Outcome::Done | Outcome::Joined => (Tone::Good, String::new()),
@@ -130,9 +118,10 @@ fn meaning(outcome: &Outcome) -> (Tone, String) {
 pub fn results(visitor: &Visitor, step: &Step, sent: &Sent, results: &[(Target, Outcome)]) -> Page {
     let is_left = |outcome: &Outcome| matches!(outcome, Outcome::Unknown(_) | Outcome::NotTried);
     let left: Vec<_> = results.iter().filter(|(_, outcome)| is_left(outcome)).map(|(target, _)| target).collect();
+    let counts = tally(results.iter().map(|(_, outcome)| outcome.label(step)));
     let has_failed = results.iter().any(|(_, outcome)| outcome.is_failure());
     let body = html! {
-        p.notice.good[!has_failed].warn[has_failed] role="status" { (tally(step, results)) }
+        p.notice.good[!has_failed].warn[has_failed] role="status" { (counts) "." }
         section.card #results {
             table.rows {
                 thead { tr { th { "Task" } th { "Result" } } }
