@@ -10,6 +10,7 @@ mod points;
 mod saving;
 mod stage;
 mod starting;
+mod uploading;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -24,12 +25,24 @@ use self::stage::Stage;
 
 const SHORT_FORM: usize = 10;
 /// Trials that once failed, which the short form always has.
-const ONCE_FAILED: [&str; 1] = ["copy_back: Kill After SyncIndexLock #1"];
+const ONCE_FAILED: &[&str] = &[
+    "copy_back: Kill After SyncIndexLock #1",
+    "copy_back: Collect After WritePack #1",
+    "start_in_a_worktree: Fail After RenameWorktree #1",
+    "start_in_a_worktree: Collect After WritePack #1",
+    "owed_capture: Collect After WritePack #1",
+    "attachment: Collect After WritePack #1",
+    "copy_of_a_directory: Collect After WritePack #1",
+];
 /// How many deployments the long form has at a time.
 const AT_ONCE: usize = 3;
-/// A kill on either side of a step, and a failure after it, which makes its caller repeat it.
-const FAULTS: [(Edge, Fault); 3] =
-    [(Edge::Before, Fault::Kill), (Edge::After, Fault::Kill), (Edge::After, Fault::Fail)];
+/// A kill on either side of a step, a failure after it, which makes its caller repeat it, and a collection after it.
+const FAULTS: [(Edge, Fault); 4] = [
+    (Edge::Before, Fault::Kill),
+    (Edge::After, Fault::Kill),
+    (Edge::After, Fault::Fail),
+    (Edge::After, Fault::Collect),
+];
 
 struct Scenario {
     name: &'static str,
@@ -61,6 +74,8 @@ const SCENARIOS: &[Scenario] = &[
     scenario!(collecting::routine_collection),
     scenario!(collecting::owed_expiry, RecordCapture, CallDestroy, MarkRemoved, NoteSettlement),
     scenario!(collecting::kept_expiry, ExpireSandbox),
+    scenario!(uploading::attachment, WritePack, SyncPacks),
+    scenario!(uploading::copy_of_a_directory, WritePack, SyncPacks),
     scenario!(saving::takeover, PostponeTask, TakeOverSave),
     scenario!(saving::unanswered, MarkRemoved),
     scenario!(saving::rearm, RearmSave, ClaimSave),
@@ -136,9 +151,11 @@ impl Tally {
     }
 
     fn assert_good(&self) {
-        let kills = self.struck.iter().filter(|trial| trial.fault == Fault::Kill).count();
-        let (steps, repeats, missed) = (Step::ALL.len(), self.struck.len() - kills, self.missed);
-        eprintln!("{steps} steps: {kills} kills and {repeats} repeats passed, and {missed} points did not come");
+        let [kills, repeats, collections] = [Fault::Kill, Fault::Fail, Fault::Collect]
+            .map(|fault| self.struck.iter().filter(|trial| trial.fault == fault).count());
+        let (steps, missed) = (Step::ALL.len(), self.missed);
+        eprintln!("{steps} steps: {kills} kills, {repeats} repeats and {collections} collections passed");
+        eprintln!("{missed} points did not come");
         assert!(self.failed.is_empty(), "these trials failed: {:#?}", self.failed);
         assert!(self.struck.len() > missed, "too few faults struck");
     }

@@ -20,13 +20,15 @@ pub struct Refusal {
     pub message: String,
     /// How long whoever refused asks the caller to wait.
     pub retry_after: Option<Duration>,
+    /// Whether stored data was not where it had been. It is for the process that refuses, and does not travel.
+    pub lacks_data: bool,
     detail: Option<Any>,
 }
 
 impl Reason {
     /// A refusal for this reason.
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { reason: self, message: message.into(), retry_after: None, detail: None }
+        Refusal { reason: self, message: message.into(), retry_after: None, lacks_data: false, detail: None }
     }
 
     /// The name that `ErrorInfo` carries.

@@ -84,6 +84,11 @@ impl Error {
         }
     }
 
+    /// Whether the deletion of a pack can look like this. Only whoever deletes packs can tell that from damage.
+    pub fn lacks_data(&self) -> bool {
+        matches!(self, Self::MissingBlob { .. } | Self::DamagedPack { .. }) || self.is_gone()
+    }
+
     /// Whether the store answered that it, or the right to use it, does not exist.
     pub fn is_misdirected(&self) -> bool {
         use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};

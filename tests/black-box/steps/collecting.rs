@@ -5,6 +5,7 @@ use belay_api::recovery::{NextStep, RecordFileRepairRequest, SaveState, Task};
 use belay_api::workspace::{CollectGarbageRequest, HoldOutcome};
 use belay_client::request_id;
 use belay_fault::{Edge, Step};
+use rustix::process::Signal;
 
 use super::falling_back::target;
 use super::saving::{working, workspace_of};
@@ -39,11 +40,20 @@ impl Littered {
     }
 
     async fn assert_collected(&self, stage: &Stage) {
+        self.assert_whole(stage).await;
+        self.has_no_dead_data(stage).unwrap();
+    }
+
+    /// Its head is whole, and is all of its history.
+    async fn assert_whole(&self, stage: &Stage) {
         stage.shelf.assert_whole(&self.workspace, &self.head).await;
         let history = stage.shelf.history(&self.workspace).await;
         assert!(history.iter().all(|snapshot| snapshot.id == self.head.id), "{history:#?}");
+    }
+
+    fn has_no_dead_data(&self, stage: &Stage) -> Result<(), String> {
         let packs = stage.shelf.packs(&self.workspace);
-        assert!(packs.iter().map(|(size, _)| size).sum::<u64>() < 12_000, "{packs:?}");
+        if packs.iter().map(|(size, _)| size).sum::<u64>() < 12_000 { Ok(()) } else { Err(format!("{packs:?}")) }
     }
 }
 
@@ -67,6 +77,15 @@ pub async fn collection(stage: &mut Stage) {
     stage.begin().await;
     collect(stage, &littered.workspace).await;
     stage.end().await;
+    // A service that starts again collects too. Of two collectors one gives way, and leaves what it wrote to the next.
+    if stage.points.has_struck() {
+        let next = async |stage: &mut Stage| {
+            collect(stage, &littered.workspace).await;
+            littered.has_no_dead_data(stage)
+        };
+        stage.until(next).await;
+        return littered.assert_whole(stage).await;
+    }
     littered.assert_collected(stage).await;
 }
 
@@ -84,6 +103,8 @@ pub async fn routine_collection(stage: &mut Stage) {
     while stage.shelf.deployment.count(due).await > 0 {
         rounds += 1;
         assert!(rounds <= 5, "the repository never rests");
+        // A round that still went on would take the repository from the next one.
+        stage.shelf.deployment.service("workspace").process.signal(Signal::KILL);
         let (before, had_struck) = (claims(stage), stage.points.has_struck());
         stage.shelf.pass_hours(DAY + 1).await;
         stage.restart("workspace").await;

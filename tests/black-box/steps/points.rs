@@ -11,7 +11,8 @@ use belay_fault::{Edge, Step};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Nobody hears when these end, and they do not fail unless a test says so.
 const IN_THE_BACKGROUND: [Step; 7] = [
@@ -49,6 +50,8 @@ pub enum Fault {
     Kill,
     /// The step's caller gets a transient error.
     Fail,
+    /// The step's caller waits for a collection of its workspace.
+    Collect,
 }
 
 #[derive(Default)]
@@ -62,6 +65,7 @@ struct State {
     under_way: Vec<(Pid, Step)>,
     killed: Vec<Pid>,
     has_postponed: bool,
+    is_paused: bool,
 }
 
 impl State {
@@ -98,35 +102,59 @@ impl State {
             kill_process(pid, Signal::KILL).unwrap();
             self.killed.push(pid);
         }
+        self.is_paused |= fault == Some(Fault::Collect);
         fault
+    }
+}
+
+/// A service's thread, which waits at its point until this is dropped.
+pub struct Pause {
+    state: Arc<Mutex<State>>,
+    _asker: UnixStream,
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.state.lock().unwrap().is_paused = false;
     }
 }
 
 pub struct Points {
     state: Arc<Mutex<State>>,
-    _answering: AbortOnDropHandle<()>,
+    _answering: DropGuard,
 }
 
-async fn answer(state: &Mutex<State>, service: UnixStream) -> Option<()> {
+async fn answer(state: &Arc<Mutex<State>>, service: UnixStream, pauses: &mpsc::UnboundedSender<Pause>) -> Option<()> {
     let pid = Pid::from_raw(service.peer_cred().ok()?.pid()?)?;
     let (mut service, mut line) = (BufReader::new(service), String::new());
     service.read_line(&mut line).await.ok()?;
     let mut points = Step::ALL.iter().flat_map(|step| [(Edge::Before, *step), (Edge::After, *step)]);
     let (edge, step) = points.find(|(edge, step)| name(*step, *edge) == line.trim_end())?;
     let fault = state.lock().unwrap().pass(pid, edge, step);
-    service.write_u8(if fault == Some(Fault::Fail) { FAIL } else { b'\n' }).await.ok()
+    match fault {
+        Some(Fault::Collect) => pauses.send(Pause { state: state.clone(), _asker: service.into_inner() }).ok(),
+        Some(Fault::Fail) => service.write_u8(FAIL).await.ok(),
+        Some(Fault::Kill) | None => service.write_u8(b'\n').await.ok(),
+    }
 }
 
 impl Points {
-    pub fn listen(socket: &Path) -> Self {
-        let (listener, state) = (UnixListener::bind(socket).unwrap(), Arc::<Mutex<State>>::default());
-        let shared = state.clone();
-        let answering = tokio::spawn(async move {
+    /// It answers on a thread of its own. The test's can block for longer than PostgreSQL lets a transaction idle.
+    pub fn listen(socket: &Path) -> (Self, mpsc::UnboundedReceiver<Pause>) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let listener = {
+            let _within = runtime.enter();
+            UnixListener::bind(socket).unwrap()
+        };
+        let (state, (paused, pauses)) = (Arc::<Mutex<State>>::default(), mpsc::unbounded_channel());
+        let (shared, end) = (state.clone(), CancellationToken::new());
+        let answering = end.clone().run_until_cancelled_owned(async move {
             loop {
-                answer(&shared, listener.accept().await.unwrap().0).await;
+                answer(&shared, listener.accept().await.unwrap().0, &paused).await;
             }
         });
-        Self { state, _answering: AbortOnDropHandle::new(answering) }
+        std::thread::spawn(move || runtime.block_on(answering));
+        (Self { state, _answering: end.drop_guard() }, pauses)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -189,6 +217,6 @@ impl Points {
 
     pub fn is_idle(&self) -> bool {
         let state = self.state();
-        state.under_way.is_empty() && state.killed.is_empty()
+        state.under_way.is_empty() && state.killed.is_empty() && !state.is_paused
     }
 }

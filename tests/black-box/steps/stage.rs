@@ -7,13 +7,16 @@ use std::time::Duration;
 use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
-use belay_api::workspace::{FillSandboxRequest, HoldOutcome};
+use belay_api::workspace::{CollectGarbageRequest, FillSandboxRequest, HoldOutcome};
 use belay_api::{Reason, Refusal};
 use belay_client::request_id;
 use belay_fault::Step;
+use sqlx::PgPool;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use super::points::Points;
+use super::points::{Pause, Points};
 use crate::support::platform::{Platform, run_id, save};
 use crate::support::process::Process;
 use crate::support::sandbox::as_hold;
@@ -39,13 +42,29 @@ pub struct Stage {
     pub shelf: Shelf,
     pub platform: Platform,
     pub points: Points,
+    collector: AbortOnDropHandle<()>,
+}
+
+/// Each play makes a workspace, so the newest is the one that is being worked on.
+async fn collect_in_each(mut pauses: mpsc::UnboundedReceiver<Pause>, owner: Platform, database: PgPool) {
+    while let Some(_pause) = pauses.recv().await {
+        let newest = sqlx::query_scalar("SELECT id::text FROM belay_workspace.workspaces ORDER BY id DESC LIMIT 1");
+        let workspace_id = newest.fetch_one(&database).await.unwrap();
+        let request = CollectGarbageRequest { request_id: request_id(), workspace_id, dry_run: false };
+        // The scenario may have the service down.
+        if let Err(status) = owner.workspaces().collect_garbage(request).await {
+            assert_eq!(Refusal::from(status.clone()).reason, Reason::Unavailable, "{status}");
+        }
+    }
 }
 
 impl Stage {
     pub async fn new() -> Self {
         let shelf = Box::pin(Shelf::with(SETTINGS)).await;
-        let points = Points::listen(&shelf.deployment.path("points"));
-        let mut stage = Self { platform: shelf.platform.clone(), shelf, points };
+        let (points, pauses) = Points::listen(&shelf.deployment.path("points"));
+        let collector = tokio::spawn(collect_in_each(pauses, shelf.owner.clone(), shelf.deployment.database.clone()));
+        let collector = AbortOnDropHandle::new(collector);
+        let mut stage = Self { platform: shelf.platform.clone(), shelf, points, collector };
         stage.restart("workspace").await;
         stage.restart("recovery").await;
         stage
@@ -122,6 +141,7 @@ impl Stage {
         }
         self.rest().await;
         self.points.count(false);
+        assert!(!self.collector.is_finished(), "a collection was refused");
     }
 
     /// Waits for the work that goes on after a save is complete.

@@ -148,7 +148,9 @@ impl Files {
 
 /// A failure of the snapshot engine, by whether another try could work.
 pub fn storage(error: belay_snapshot::Error) -> Refusal {
-    failure(error.is_permanent(), error)
+    let mut refusal = failure(error.is_permanent(), &error);
+    refusal.lacks_data = error.lacks_data();
+    refusal
 }
 
 /// A failure to import an archive that the caller sent, whose defects are the caller's to mend.

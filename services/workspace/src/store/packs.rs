@@ -28,7 +28,7 @@ impl RepositoryKey {
     }
 }
 
-fn lost_race() -> Refusal {
+pub fn lost_race() -> Refusal {
     Reason::Unavailable.because("a collection removed data that this call relied on: repeat it")
 }
 
@@ -50,6 +50,12 @@ pub(super) async fn lock(
          ON CONFLICT (company_id, workspace_id) DO UPDATE SET collect_at = least(r.collect_at, clock()) RETURNING condemnations",
     );
     Ok(upsert.bind(company).bind(workspace).fetch_one(transaction).await?)
+}
+
+pub(super) async fn condemnations(connection: &mut PgConnection, key: RepositoryKey) -> Result<i64> {
+    let count =
+        sqlx::query_scalar("SELECT condemnations FROM repositories WHERE company_id = $1 AND workspace_id = $2");
+    Ok(count.bind(key.company).bind(key.workspace).fetch_optional(connection).await?.unwrap_or_default())
 }
 
 pub(super) async fn pin(
@@ -123,6 +129,11 @@ impl Store {
             }
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// How often its packs have been condemned.
+    pub async fn condemnations(&self, key: RepositoryKey) -> Result<i64> {
+        condemnations(&mut *self.0.acquire().await?, key).await
     }
 
     pub async fn condemned_among(&self, key: RepositoryKey, packs: &[PackId]) -> Result<Vec<PackId>> {

@@ -72,15 +72,13 @@ impl Store {
         let pins =
             sqlx::query_as("SELECT id, pins FROM packs WHERE company_id = $1 AND workspace_id = $2 AND NOT condemned");
         let pins: Vec<(String, i64)> = pins.bind(key.company).bind(key.workspace).fetch_all(&mut *snapshot).await?;
-        let count =
-            sqlx::query_scalar("SELECT condemnations FROM repositories WHERE company_id = $1 AND workspace_id = $2");
-        let condemnations = count.bind(key.company).bind(key.workspace).fetch_optional(&mut *snapshot).await?;
+        let condemnations = packs::condemnations(&mut snapshot, key).await?;
         snapshot.commit().await?;
 
         let (kept, expired): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.stays || row.is_recent);
         Ok(Ledger {
             key,
-            condemnations: condemnations.unwrap_or_default(),
+            condemnations,
             retained: kept.iter().map(|row| parse(&row.id)).collect::<Result<_>>()?,
             expired: expired.iter().map(|row| row.position).collect(),
             has_expiring: kept.iter().any(|row| !(row.stays && row.is_for_good)),

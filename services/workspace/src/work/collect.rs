@@ -15,12 +15,10 @@ use belay_snapshot::{PackId, PackUse, Progress, Repository};
 use super::Work;
 use crate::files::storage;
 use crate::hold::Hold;
-use crate::store::packs::{self, RepositoryKey};
+use crate::store::packs::RepositoryKey;
 
 /// How much is repacked before the old packs are deleted, and so the most room that a collection takes.
 const BATCH_BYTES: u64 = 64 << 20;
-/// How often work that lost its packs to a collection is done again before its caller hears of that.
-const RACES: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Thoroughness {
@@ -110,21 +108,6 @@ impl Work {
     pub(super) async fn finish_deleting(&self, key: RepositoryKey) -> Result<()> {
         let listed: Vec<_> = self.in_repository(key, Repository::list).await?.iter().map(|pack| pack.id).collect();
         self.delete_packs(key, self.store.condemned_among(key, &listed).await?).await
-    }
-
-    /// Does work that ends in a commit of snapshots, and again if a collection took a pack from under it.
-    pub async fn despite_collection<T, F: Future<Output = Result<T>>>(
-        &self,
-        key: RepositoryKey,
-        work: impl Fn() -> F,
-    ) -> Result<T> {
-        for _ in 0..RACES {
-            match work().await {
-                Err(error) if packs::is_lost_race(&error) => self.finish_deleting(key).await?,
-                outcome => return outcome,
-            }
-        }
-        work().await
     }
 
     pub async fn collect(&self, actor: &Actor, key: RepositoryKey, thoroughness: Thoroughness) -> Result<Collected> {

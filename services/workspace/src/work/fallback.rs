@@ -52,7 +52,8 @@ impl Work {
         }
         // Each of these has a better ending within reach, and a copy-back may have begun. So it gets one more try.
         if matches!(hold.next_step(), Step::SettleLost | Step::Apply(..)) {
-            match Box::pin(self.save(actor, hold, job)).await {
+            let save = || async { Box::pin(self.save(actor, self.store.hold(key).await?, job)).await };
+            match self.despite_collection(RepositoryKey::of(&hold), save).await {
                 Ok(settled) => return Ok(settled),
                 Err(error) => tracing::warn!(%error, "the last try before the fallback failed"),
             }
@@ -91,7 +92,8 @@ impl Work {
             return Ok(Capture::default());
         };
         let owed = |why| Some(Owed { why, evidence: Some(hold.evidence) });
-        match self.read_and_attach(hold, incarnation, &filled, job).await {
+        let read = || Box::pin(self.read_and_attach(hold, incarnation, &filled, job));
+        match self.despite_collection(RepositoryKey::of(hold), read).await {
             Ok((export, attached)) => {
                 let why = "the changes were attached with no proof that the sandbox had stopped";
                 Ok(Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } })
@@ -130,10 +132,21 @@ impl Work {
                 (Some(export), snapshot)
             })?,
         };
-        Ok((export, self.attach(hold, filled.base, snapshot, job).await?))
+        Ok((export, self.attach_once(hold, filled.base, snapshot, job).await?))
     }
 
+    /// For a snapshot that a commit has named.
     async fn attach(&self, hold: &Hold, base: SnapshotId, run: SnapshotId, job: &Arc<Job>) -> Result<Option<Attached>> {
+        self.despite_collection(RepositoryKey::of(hold), || self.attach_once(hold, base, run, job)).await
+    }
+
+    async fn attach_once(
+        &self,
+        hold: &Hold,
+        base: SnapshotId,
+        run: SnapshotId,
+        job: &Arc<Job>,
+    ) -> Result<Option<Attached>> {
         let hold = hold.clone();
         self.on_disk(job, move |files, progress| files.attach_changes(&hold, base, run, progress)).await
     }

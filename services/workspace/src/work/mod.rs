@@ -14,6 +14,7 @@ mod mark;
 mod pods;
 mod proof;
 mod purge;
+mod race;
 mod remove;
 mod save;
 mod source;

@@ -5,7 +5,7 @@ use std::io::Read;
 use belay_api::Refusal;
 use belay_service::{CompanyId, Result, WorkspaceId};
 use belay_snapshot::{Exclusions, Options, Progress, Repository, Scope, SnapshotId};
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -28,10 +28,11 @@ impl Work {
         let work = self.clone();
         to_the_end(pieces, |pieces| async move {
             work.store.announce_repository(key).await?;
-            work.finish_deleting(key).await?;
+            let lull = work.lull(key).await?;
             let repository = work.files.repository(key.company, key.workspace);
             let into = repository.clone();
-            let imported = work.files.read_pieces(pieces, move |files, tar| import(files, &into, tar)).await;
+            let imported = work.files.read_pieces(pieces, move |files, tar| import(files, &into, tar));
+            let imported = imported.or_else(async |error| Err(lull.explain(error).await)).await;
             if imported.is_err() {
                 work.discard(key, &repository.written()).await;
             }
@@ -79,11 +80,13 @@ impl Work {
     pub async fn source_pieces(&self, company: CompanyId, of: &Workspace, snapshot: SnapshotId) -> Result<Pieces> {
         self.store.check_snapshot(company, of.id, snapshot).await?;
         let (workspace, without_git, limits) = (of.id, of.directory.is_some(), self.settings.limits());
+        let key = RepositoryKey { company, workspace };
         if without_git {
             // Leaving them out writes trees that no snapshot names.
-            self.store.announce_repository(RepositoryKey { company, workspace }).await?;
+            self.store.announce_repository(key).await?;
         }
-        Ok(self.files.write_pieces(move |files, out| {
+        let lull = self.lull(key).await?;
+        let pieces = self.files.write_pieces(move |files, out| {
             let repository = files.repository(company, workspace);
             let export = || {
                 let snapshot = if without_git {
@@ -94,7 +97,12 @@ impl Work {
                 repository.export_tar(snapshot, out)
             };
             export().map_err(storage)
-        }))
+        });
+        let explained = move |refusal: Refusal| {
+            let lull = lull.clone();
+            async move { Err(lull.explain(refusal.into()).await.into()) }
+        };
+        Ok(pieces.or_else(explained).boxed())
     }
 }
 
