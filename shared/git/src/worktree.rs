@@ -146,6 +146,8 @@ impl Worktree {
         };
         match check_out() {
             Ok(Ok(())) => files::sync_parent(&self.directory).map(Ok),
+            // A rename can happen and still fail, as it does when a file server's reply is lost.
+            failed if self.checked_out()?.is_ok() => failed,
             failed => remove(&draft).and_then(|()| remove(&linked.git_dir)).and(failed),
         }
     }
