@@ -1,19 +1,34 @@
 //! One run of git, with nothing of this process's environment but its PATH.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Output, Stdio};
+use std::sync::{Arc, Weak};
 
 use belay_fault::Step;
 use bstr::ByteSlice;
+use rustix::io::FdFlags;
 use rustix::process::Signal;
 
 use crate::error::{Error, Result};
 use crate::files::Owner;
 
 const LONGEST_COMPLAINT: usize = 500;
+
+thread_local! {
+    static SHARED_LOCK: RefCell<Weak<File>> = RefCell::default();
+}
+
+/// Has each git that `work` starts inherit a locked file. The lock then outlasts a crash for as long as one lives.
+pub fn sharing_lock<T>(lock: &Arc<File>, work: impl FnOnce() -> T) -> T {
+    let outer = SHARED_LOCK.replace(Arc::downgrade(lock));
+    let done = work();
+    SHARED_LOCK.set(outer);
+    done
+}
 
 pub struct Git {
     command: Command,
@@ -35,10 +50,14 @@ impl Git {
             ("GIT_LITERAL_PATHSPECS", "1"),
         ]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A copier's stop proof is of its own process, so nothing that it started may outlive it.
-        // SAFETY: one system call, which neither allocates nor takes a lock.
+        let lock = SHARED_LOCK.with_borrow(Weak::upgrade);
+        // Git ends with its parent, and has the parent's lock until it has.
+        // SAFETY: two system calls, which neither allocate nor wait.
         unsafe {
-            command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?));
+            command.pre_exec(move || {
+                lock.iter().try_for_each(|lock| rustix::io::fcntl_setfd(lock, FdFlags::empty()))?;
+                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)
+            });
         }
         Self { command, input: Vec::new() }
     }

@@ -172,11 +172,14 @@ impl Work {
         }
         let (hold, base) = (self.without_copier(hold).await?, filled.clone());
         let sides = self.on_disk(job, move |files, _| files.sides(&hold, &base, run)).await?;
-        let (lock, job) = (self.files.take_copier_lock(key.run)?, job.clone());
+        let (lock, job) = (Arc::new(self.files.take_copier_lock(key.run)?), job.clone());
         let copy = async {
             let hold = self.store.claim_copier(actor, key, me, &sides.made).await?;
-            match self.files.blocking(move |files| files.copy_back(&hold, &filled, (run, &sides), &job.progress)).await
-            {
+            let lock = lock.clone();
+            let copy_back = self.files.blocking(move |files| {
+                belay_git::sharing_lock(&lock, || files.copy_back(&hold, &filled, (run, &sides), &job.progress))
+            });
+            match copy_back.await {
                 Ok(merged) => self.store.settle_saved(actor, key, me, &merged).await,
                 Err(error) => self.store.update(actor, key, |hold| hold.end_copier(me)).await.and(Err(error)),
             }
