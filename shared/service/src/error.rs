@@ -36,6 +36,11 @@ impl Error {
         matches!(self, Self::Refused(refusal) if refusal.reason == reason)
     }
 
+    /// Whether the database or another service could not be used.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Database(error) if is_outage(error)) || self.is(Reason::Unavailable)
+    }
+
     /// Whether the transaction lost a race and will work if it is run again.
     pub fn is_race(&self) -> bool {
         let Self::Database(sqlx::Error::Database(error)) = self else { return false };

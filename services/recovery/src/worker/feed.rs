@@ -1,6 +1,9 @@
 //! Follows the workspace service's feed from a stored cursor, so that a late proof or a settled hold wakes its task.
 //!
 //! Following is safe to repeat, so the cursor may trail the work, and every replica may follow at once.
+//!
+//! An event that fails twice, with no outage to blame, must not hold up every other task's. So those after it are
+//! applied, and the cursor stays before it until a later stream has applied it too.
 
 use std::convert::Infallible;
 
@@ -14,24 +17,40 @@ use crate::store::{Load, Store};
 use crate::workspace::{self, Workspace};
 
 pub async fn follow(store: Store, workspace: Workspace) {
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut last_failed) = (Backoff::default(), 0);
     loop {
-        let Err(error) = follow_once(&store, &workspace, &mut backoff).await;
+        let Err(error) = follow_once(&store, &workspace, &mut backoff, &mut last_failed).await;
         tracing::warn!(%error, "not following the workspace service");
         backoff.wait().await;
     }
 }
 
-async fn follow_once(store: &Store, workspace: &Workspace, backoff: &mut Backoff) -> Result<Infallible> {
-    let mut events = workspace.follow_holds(store.feed_cursor().await?).await?;
+async fn follow_once(
+    store: &Store,
+    workspace: &Workspace,
+    backoff: &mut Backoff,
+    last_failed: &mut u64,
+) -> Result<Infallible> {
+    let (mut events, mut has_gap) = (workspace.follow_holds(store.feed_cursor().await?).await?, false);
     while let Some(event) = events.message().await.map_err(workspace::failed)? {
         match apply(store, &event).await {
+            Ok(()) => {}
             // A task that recovery does not know has nothing to wake.
             Err(error) if error.is(Reason::NotFound) => {}
-            other => other?,
+            Err(error) if error.is_outage() => return Err(error),
+            Err(error) if event.cursor > *last_failed => {
+                *last_failed = event.cursor;
+                return Err(error);
+            }
+            Err(error) => {
+                tracing::error!(%error, cursor = event.cursor, "cannot apply the news of a hold");
+                has_gap = true;
+            }
         }
-        store.advance_feed_cursor(event.cursor).await?;
-        backoff.reset();
+        if !has_gap {
+            store.advance_feed_cursor(event.cursor).await?;
+            backoff.reset();
+        }
     }
     Err(Reason::Unavailable.because("the feed ended").into())
 }
