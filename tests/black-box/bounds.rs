@@ -5,7 +5,10 @@
 mod archives;
 mod caps;
 mod counts;
+mod cuts;
+mod events;
 mod fields;
+mod room;
 mod trees;
 
 use belay_api::{Reason, Refusal};
@@ -22,6 +25,7 @@ use crate::support::shelf::Shelf;
 const ENTRIES: usize = 300;
 const BYTES: usize = 12 << 20;
 const STREAMS: usize = 10;
+const LAG: usize = 100;
 
 #[tokio::test]
 async fn every_limit_on_calls_holds_at_its_value_and_is_named_past_it() {
@@ -54,9 +58,24 @@ async fn every_limit_on_files_holds_at_its_value_and_is_named_past_it() {
 }
 
 #[tokio::test]
+async fn every_limit_on_replies_holds_at_its_value_and_cuts_past_it() {
+    let mut rig = Rig::with_entries(2_000_000).await;
+    scenarios!(&mut rig;
+        events::the_age_of_a_cursor,
+        events::the_lag_of_a_reader,
+        cuts::a_summary_and_a_result,
+        cuts::offers_that_are_out,
+        cuts::effects_told_to_a_run,
+        cuts::a_diff,
+        cuts::omissions_and_exclusions,
+    );
+    caps::assert_peaks(&rig.shelf.deployment);
+}
+
+#[tokio::test]
 async fn every_limit_on_room_holds_at_its_value_and_is_named_past_it() {
     let mut rig = Rig::start().await;
-    Box::pin(trees::the_free_space_floor(&mut rig)).await;
+    Box::pin(room::the_free_space_floor(&mut rig)).await;
     caps::assert_peaks(&rig.shelf.deployment);
 }
 
@@ -69,10 +88,14 @@ struct Rig {
 }
 
 impl Rig {
-    /// With the task "t" and the connection "chat".
     async fn start() -> Self {
-        let files = format!("[workspace]\nmax_entries = {ENTRIES}\nmax_bytes = {BYTES}\nfree_space_floor = 0\n");
-        let shelf = Shelf::with(&format!("{PATIENT}{files}[limits]\nstreams = {STREAMS}\n")).await;
+        Self::with_entries(ENTRIES).await
+    }
+
+    /// With the task "t" and the connection "chat".
+    async fn with_entries(entries: usize) -> Self {
+        let files = format!("[workspace]\nmax_entries = {entries}\nmax_bytes = {BYTES}\nfree_space_floor = 0\n");
+        let shelf = Shelf::with(&format!("{PATIENT}watcher_lag = {LAG}\n{files}[limits]\nstreams = {STREAMS}\n")).await;
         shelf.deployment.services.iter().for_each(|service| caps::impose(&service.process));
         put_connection(&connector(&shelf.deployment).await, connection("chat")).await.unwrap();
 

@@ -1,6 +1,6 @@
 //! A task's runs and audit trail, an attachment's changes and a workspace's line, as each reader may see them.
 
-mod changes;
+pub mod changes;
 mod lines;
 
 use belay_api::Reason;

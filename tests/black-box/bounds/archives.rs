@@ -47,21 +47,37 @@ fn many_parts(tar: &mut Tar, count: usize) -> io::Result<()> {
     file(tar, "file", &map)
 }
 
+/// Each link comes before what it names.
+fn long_chain(tar: &mut Tar, links: usize) -> io::Result<()> {
+    (0..links)
+        .try_for_each(|n| tar.append_link(&mut header(EntryType::Link, 0), n.to_string(), (n + 1).to_string()))?;
+    file(tar, &links.to_string(), b"")
+}
+
+/// The end-of-archive marker is zeros too.
+fn long_padding(tar: &mut Tar, bytes: usize) -> io::Result<()> {
+    file(tar, "file", b"")?;
+    tar.get_mut().extend(vec![0; bytes]);
+    Ok(())
+}
+
 pub async fn each_part(rig: &mut Rig) {
     type Write = fn(&mut Tar, usize) -> io::Result<()>;
-    let parts: [(Write, usize, &str); 5] = [
-        (long_name, 255, "255 bytes"),
-        (long_link, 4_095, "4095 bytes"),
-        (long_header, 2 << 20, "2 MiB"),
-        (many_headers, 16, "16 extended headers"),
-        (many_parts, 1 << 20, "1,048,576 parts"),
+    let parts: [(Write, usize, &str, u64); 7] = [
+        (long_name, 255, "255 bytes", 1),
+        (long_link, 4_095, "4095 bytes", 1),
+        (long_header, 2 << 20, "2 MiB", 1),
+        (many_headers, 16, "16 extended headers", 1),
+        (many_parts, 1 << 20, "1,048,576 parts", 1),
+        (long_chain, 40, "more than 40 hard links", 41),
+        (long_padding, 16 << 20, "more than 16 MiB of padding", 1),
     ];
-    for (write, most, words) in parts {
+    for (write, most, words, entries) in parts {
         let archive = |size| {
             let mut tar = Builder::new(Vec::new());
             write(&mut tar, size).and_then(|()| tar.into_inner()).unwrap()
         };
         rig.refuses(Reason::InvalidArgument, words, rig.shelf.attach("t", &archive(most + 1))).await;
-        assert_eq!(rig.shelf.attach("t", &archive(most)).await.unwrap().entries, 1, "{words}");
+        assert_eq!(rig.shelf.attach("t", &archive(most)).await.unwrap().entries, entries, "{words}");
     }
 }

@@ -13,7 +13,7 @@ use crate::support::platform::facts;
 use crate::support::process::Process;
 
 /// A statement that copies the rows which `filter` picks, with `changes`, once for each `n` of a range.
-fn copies(table: &str, filter: &str, (first, last): (usize, usize), changes: &str) -> String {
+pub fn copies(table: &str, filter: &str, (first, last): (usize, usize), changes: &str) -> String {
     format!(
         "INSERT INTO {table} SELECT copy.* FROM {table} one, generate_series({first}, {last}) n,
            jsonb_populate_record(one, jsonb_build_object({changes})) copy WHERE {filter};"

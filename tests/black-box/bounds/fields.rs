@@ -57,7 +57,7 @@ fn bytes(count: usize) -> String {
 }
 
 /// Text of so many characters, each of four bytes.
-fn characters(count: usize) -> String {
+pub fn characters(count: usize) -> String {
     "𝄞".repeat(count)
 }
 

@@ -6,16 +6,14 @@ use std::path::Path;
 use belay_api::Reason;
 use belay_api::recovery::{NextStep, Started};
 use belay_api::workspace::create_workspace_request::Kind;
-use belay_api::workspace::{CheckpointSandboxRequest, CreateWorkspaceRequest, ImportWorkspaceRequest};
+use belay_api::workspace::{
+    CheckpointSandboxRequest, CreateWorkspaceRequest, ImportWorkspaceRequest, ImportWorkspaceResponse,
+};
 use belay_client::request_id;
-use rustix::process::geteuid;
-use tokio::process::Command;
 use tonic::Status;
 
-use super::{BYTES, ENTRIES, Rig, caps};
-use crate::support::eventually;
+use super::{BYTES, ENTRIES, Rig};
 use crate::support::platform::{result, run_id, save};
-use crate::support::process::Process;
 use crate::support::sandbox::{Sandbox, as_hold, fill};
 use crate::support::shelf::{Shelf, sh};
 
@@ -30,21 +28,21 @@ fn bounds() -> [Bound; 3] {
     ]
 }
 
-fn archive(directory: &Path) -> Vec<u8> {
+pub fn archive(directory: &Path) -> Vec<u8> {
     let output = std::process::Command::new("tar").args(["-cS", "."]).current_dir(directory).output().unwrap();
     assert!(output.status.success());
     output.stdout
 }
 
-async fn import(shelf: &Shelf, tar: Vec<u8>) -> Result<String, Status> {
+pub async fn import(shelf: &Shelf, tar: Vec<u8>) -> Result<ImportWorkspaceResponse, Status> {
     let kind = Some(Kind::StoredName(request_id()));
     let workspace = Some(CreateWorkspaceRequest { request_id: request_id(), kind, ..Default::default() });
     let pieces = tokio_stream::iter([ImportWorkspaceRequest { workspace, tar }]);
-    Ok(shelf.owner.workspaces().import_workspace(pieces).await?.into_inner().workspace.unwrap().id)
+    Ok(shelf.owner.workspaces().import_workspace(pieces).await?.into_inner())
 }
 
 /// A run whose sandbox is still to be filled.
-async fn registered(shelf: &Shelf, workspace: &str) -> (Started, Sandbox) {
+pub async fn registered(shelf: &Shelf, workspace: &str) -> (Started, Sandbox) {
     let (started, mut sandbox) = (shelf.start(workspace).await, Sandbox::spawn().await);
     sandbox.register(&shelf.platform, &started).await.unwrap();
     (started, sandbox)
@@ -117,44 +115,4 @@ pub async fn checkpointed_or_saved(rig: &mut Rig) {
         assert_eq!(shelf.head(&workspace).await, head);
         assert!(fs::read_dir(&sandbox.root).unwrap().next().is_some(), "the files are kept");
     }
-}
-
-/// It starts the service again, with a small disk for its sandboxes.
-pub async fn the_free_space_floor(rig: &mut Rig) {
-    const DISK: usize = 1 << 20;
-    const FLOOR: usize = DISK / 2;
-    const FILE: usize = 64 << 10;
-    let files = rig.shelf.directory(&format!("head -c {FILE} /dev/urandom > file"));
-    let workspace = import(&rig.shelf, archive(&files)).await.unwrap();
-
-    let deployment = &mut rig.shelf.deployment;
-    let sandboxes = deployment.path("data/sandboxes");
-    let serving =
-        deployment.serving("workspace", deployment.address("workspace").to_string().split("//").last().unwrap());
-    let serving = serving.as_std();
-    let mut unshare = Command::new("unshare");
-    unshare.args(["--map-current-user", "--keep-caps"].iter().filter(|_| !geteuid().is_root()));
-    unshare.args(["--mount", "sh", "-c", &format!(r#"mount -t tmpfs -o size={DISK} small "$0" && exec "$@""#)]);
-    unshare.arg(&sandboxes).arg(serving.get_program()).args(serving.get_args());
-    unshare.envs(serving.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let service = &mut deployment.service("workspace").process;
-    service.kill().await;
-    *service = Process::spawn(unshare.env("BELAY_WORKSPACE__FREE_SPACE_FLOOR", FLOOR.to_string()));
-    service.prints("is listening on").await;
-    caps::impose(service);
-    let disk = format!("/proc/{}/root{}", service.pid().as_raw_nonzero(), sandboxes.display());
-
-    let shelf = &rig.shelf;
-    eventually("the service", async || shelf.platform.get_workspace(&workspace).await.is_ok()).await;
-    let (started, _sandbox) = registered(shelf, &workspace).await;
-    let leave = |free: usize| {
-        let filler = Path::new(&disk).join("filler");
-        fs::write(&filler, "").unwrap();
-        let room = rustix::fs::statvfs(&disk).unwrap();
-        fs::write(filler, vec![1; (room.f_bavail * room.f_frsize) as usize - free]).unwrap();
-    };
-    leave(FLOOR + FILE - 1);
-    rig.refuses(Reason::StorageFailed, &format!("free-space floor of {FLOOR}"), fill(&shelf.platform, &started)).await;
-    leave(FLOOR + FILE);
-    fill(&shelf.platform, &started).await.unwrap();
 }

@@ -59,7 +59,8 @@ impl Api {
                 let notices = store.events_after(company, seen, BATCH).await?;
                 let is_full = notices.len() as i64 == BATCH;
                 // What was there before the stream opened is no fault of its reader's.
-                if is_full && store.last_event(company).await?.0 - seen.max(opened_at) > store.settings.watcher_lag.get().into() {
+                let last = if is_full { store.last_event(company).await?.0 } else { seen + notices.len() as i64 };
+                if last - seen.max(opened_at) > store.settings.watcher_lag.get().into() {
                     Err(too_slow(store.settings.watcher_lag))?;
                 }
                 seen = notices.last().map_or(seen, |last| last.number);

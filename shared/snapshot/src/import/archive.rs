@@ -155,7 +155,8 @@ impl<'a, R: Read> Archive<'a, R> {
                 return Ok(());
             }
         }
-        Err(Error::invalid_archive("it goes on after its end-of-archive marker"))
+        let what = if is_zero(&record) { "has more than 16 MiB of padding" } else { "goes on" };
+        Err(Error::invalid_archive(format!("it {what} after its end-of-archive marker")))
     }
 
     fn extension(&mut self, header: &Header) -> Result<Vec<u8>, Error> {

@@ -82,7 +82,7 @@ impl<'a> Outline<'a> {
                         let path = directory.path.join(name);
                         self.follow(&path, target)?.ok_or_else(|| {
                             Error::invalid_archive(format!(
-                                "{path:?} is a hard link to {target:?}, which is no file in it"
+                                "{path:?} is a hard link to {target:?}, which is no file in it, or is more than {MAX_LINK_CHAIN} hard links from one"
                             ))
                         })?
                     }
