@@ -4,9 +4,13 @@ use std::fs;
 
 use belay_api::authority::Role;
 use belay_api::recovery::*;
-use belay_client::request_id;
+use belay_api::workspace::workspace_check_service_server::{WorkspaceCheckService, WorkspaceCheckServiceServer};
+use belay_api::workspace::{CheckHoldsRequest, CheckHoldsResponse, CheckSnapshotsRequest, CheckSnapshotsResponse};
+use belay_client::{WorkspaceCheckClient, request_id};
 use serde_json::json;
 use sqlx::AssertSqlSafe;
+use tonic::transport::server::{Server, TcpIncoming};
+use tonic::{Request, Response, Status};
 
 use crate::support::deciding::{blocked_by, plain, scenarios};
 use crate::support::deployment::Deployment;
@@ -24,6 +28,7 @@ async fn a_check_tells_a_violation_from_work_in_flight() {
         damage_to_the_store_is_found,
         a_private_task_is_checked_and_not_named,
         only_an_administrator_may_check,
+        a_service_that_answers_anybody_is_found,
     );
 }
 
@@ -74,7 +79,37 @@ async fn work_in_flight_is_counted(scene: &mut Scene) {
 }
 
 /// What is done to a table's rows, and what must then be said.
-const PLANTS: [(&str, &str, &str, &str); 15] = [
+const PLANTS: &[(&str, &str, &str, &str)] = &[
+    (
+        "holds",
+        "task_id = 'live'",
+        "UPDATE ? SET (workspace_id, epoch) = (SELECT workspace_id, 9 FROM ? WHERE task_id = 'stuck')",
+        "ONE_WRITER  its workspace has two holds",
+    ),
+    (
+        "runs",
+        "task_id = 'live'",
+        "UPDATE ? SET workspace_id = (SELECT workspace_id FROM ? WHERE task_id = 'stuck')",
+        "ONE_WRITER live its run holds a workspace that another",
+    ),
+    (
+        "runs",
+        "task_id = 'twice'",
+        "UPDATE ? SET state = 'running', lease_until = '9999-01-01', ended_at = NULL, ending = NULL, ending_text = NULL",
+        "ONE_WRITER twice it has two live runs",
+    ),
+    ("saves", "outcome = 'saved'", "UPDATE ? SET proof = NULL", "PROOF_BEFORE_TRUST saved its run's files count"),
+    ("saves", "outcome = 'saved'", "DELETE FROM ?", "NO_SILENT_LOSS saved its run's result is committed"),
+    ("holds", "task_id = 'saved'", "UPDATE ? SET outcome = 'lost'", "NO_SILENT_LOSS  its hold settled otherwise"),
+    ("saves", "outcome IS NULL", "DELETE FROM ?", "EVERY_HOLD_SETTLES stuck its run has ended, and no save"),
+    ("saves", "outcome IS NULL", "UPDATE ? SET state = 'scheduled'", "EVERY_HOLD_SETTLES stuck its save has a next"),
+    (
+        "holds",
+        "task_id = 'saved'",
+        "UPDATE ? SET state = 'closing', outcome = NULL",
+        "EVERY_HOLD_SETTLES  recovery takes its hold for settled",
+    ),
+    ("tasks", "id = 'twice'", "UPDATE ? SET episode_used = episode_allowed + 1", "ONCE twice its episode has had more"),
     ("workspaces", "name = 'live'", "UPDATE ? SET epoch = epoch + 1", "ONE_WRITER  its hold is not settled, and its"),
     ("runs", "task_id = 'live'", "UPDATE ? SET epoch = 9", "ONE_WRITER  its hold has another workspace or epoch"),
     ("holds", "task_id = 'live'", "UPDATE ? SET state = 'settled', outcome = 'lost'", "ONE_WRITER  it is live, and"),
@@ -115,8 +150,12 @@ const PLANTS: [(&str, &str, &str, &str); 15] = [
 async fn each_planted_violation_is_found(scene: &mut Scene) {
     let deployment = &scene.deployment;
     // These would refuse a plant, which is their job.
-    let indexes = "one_continuation_per_cause, a_continuation_is_consumed_once, one_undecided_attempt_per_effect";
-    sql(deployment, &format!("DROP INDEX {indexes}")).await;
+    let guards =
+        "DROP INDEX one_continuation_per_cause, a_continuation_is_consumed_once, one_undecided_attempt_per_effect,
+                    one_hold_per_workspace, one_holder_per_workspace, one_live_run_per_task;
+                  ALTER TABLE saves DROP CONSTRAINT saved_files_have_a_proof;
+                  ALTER TABLE tasks DROP CONSTRAINT an_episode_keeps_its_budget";
+    sql(deployment, guards).await;
     for (table, rows, plant, said) in PLANTS {
         let plant = plant.replace('?', table).replace("id(0)", "'00000000-0000-7000-8000-000000000000'");
         // A replica checks no foreign key.
@@ -173,4 +212,35 @@ async fn only_an_administrator_may_check(scene: &mut Scene) {
     let mut check = command(&scene.deployment, &["check"]);
     let refused = Process::spawn(check.env("BELAY_TOKEN", owner.create_token("otto", &[]).await.unwrap().0));
     assert_eq!(refused.output().await.exited(1).said("check_promises").stdout, "");
+}
+
+/// Passes each call on under its own token, whoever made it.
+struct OpenDoor(WorkspaceCheckClient);
+
+#[tonic::async_trait]
+impl WorkspaceCheckService for OpenDoor {
+    async fn check_holds(&self, request: Request<CheckHoldsRequest>) -> Result<Response<CheckHoldsResponse>, Status> {
+        self.0.clone().check_holds(request.into_inner()).await
+    }
+
+    async fn check_snapshots(
+        &self,
+        request: Request<CheckSnapshotsRequest>,
+    ) -> Result<Response<CheckSnapshotsResponse>, Status> {
+        self.0.clone().check_snapshots(request.into_inner()).await
+    }
+}
+
+async fn a_service_that_answers_anybody_is_found(scene: &mut Scene) {
+    let deployment = &scene.deployment;
+    let door = OpenDoor(deployment.connect("workspace").workspace_checks(&deployment.token("acme", "owner")));
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = format!("http://{}", incoming.local_addr().unwrap());
+    tokio::spawn(Server::builder().serve_with_incoming(WorkspaceCheckServiceServer::new(door), incoming));
+
+    let check = Process::spawn(command(deployment, &["check"]).env("BELAY_WORKSPACE_ADDRESS", address));
+    let said = check.output().await.exited(1).stdout;
+    let is_found =
+        |line: &str| line.starts_with("P8 ") && line.contains("the workspace service took a token that nobody");
+    assert!(said.lines().any(is_found), "{said}");
 }
