@@ -19,15 +19,25 @@ async fn wherever_the_stack_dies_every_file_arrives_and_no_command_runs_twice() 
     machine.run(&[], &script(0)).await.exited(0);
     let began = Instant::now();
     machine.run(&[], &script(1)).await.exited(0);
-    let (length, mut random, mut ran) = (began.elapsed(), fastrand::Rng::with_seed(seed), String::from("0\n1\n"));
+    let (mut length, mut random, mut ran) = (began.elapsed(), fastrand::Rng::with_seed(seed), String::from("0\n1\n"));
 
-    for round in 2..2 + setting("KILLS", 6) {
+    let (kills, mut hits, mut round) = (setting("KILLS", 6), 0, 1);
+    while hits < kills {
+        round += 1;
         // Each run must find a stack to lose. A kill that came after the last one's end left none.
         machine.call(&["status"]).await.exited(0);
-        let run = machine.start(&[], &script(round));
+        let mut run = machine.start(&[], &script(round));
         // This waits for nothing: it chooses the moment of the fault.
-        tokio::time::sleep(length.mul_f64(random.f64())).await;
+        let delay = length.mul_f64(random.f64());
+        tokio::time::sleep(delay).await;
         machine.kill_stack().await;
+        // A kill after the run's end does not count, and shows that the timed run was a slow one.
+        if run.is_running() {
+            hits += 1;
+        } else {
+            length = length.mul_f64(0.95).max(delay);
+        }
+        assert!(round < 50 + 2 * kills, "only {hits} kills came before a run's end");
 
         let output = run.output().await;
         assert_eq!(output.code, Some(0), "SEED={seed}, round {round}: {}", output.stderr);

@@ -71,6 +71,10 @@ impl Process {
         Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
     }
 
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
     }
