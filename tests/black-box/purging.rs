@@ -10,6 +10,7 @@ use belay_api::provider::Liveness;
 use belay_api::recovery::*;
 use belay_client::request_id;
 use serde_json::json;
+use sqlx::AssertSqlSafe;
 use tokio::process::Command;
 
 use self::scan::Scan;
@@ -76,13 +77,39 @@ async fn what_is_purged_is_nowhere() {
         tasks::what_is_at_work_or_has_children_is_refused,
         tasks::an_upload_that_outlasts_its_task_leaves_nothing,
         tasks::a_purge_that_is_cut_short_is_finished,
+        a_purge_that_keeps_failing_holds_up_no_other,
         nothing_of_a_workspace_stays_and_its_directory_is_untouched,
         nothing_of_a_company_stays_and_another_is_untouched,
     );
 }
 
+async fn a_purge_that_keeps_failing_holds_up_no_other(site: &mut Site) {
+    let database = site.scene.deployment.database.clone();
+    let sql = async |statements: String| sqlx::raw_sql(AssertSqlSafe(statements)).execute(&database).await.unwrap();
+    let (first, second) = (site.scene.platform.stored("first").await, site.scene.platform.stored("second").await);
+    // A purge ends by putting its next look off.
+    let (purges, rule) = ("belay_workspace.purges", "due_at < at + interval '1 hour'");
+    sql(format!("ALTER TABLE {purges} ADD CONSTRAINT fault CHECK ({rule}) NOT VALID")).await;
+    for workspace in [&first, &second] {
+        site.owner.try_call("PurgeWorkspace", json!({"workspace_id": workspace})).await.unwrap_err();
+    }
+    let rule = format!("{rule} OR id <> '{first}'");
+    sql(format!("ALTER TABLE {purges} DROP CONSTRAINT fault, ADD CONSTRAINT fault CHECK ({rule})")).await;
+
+    let deployment = &mut site.scene.deployment;
+    deployment.service("workspace").process.kill().await;
+    deployment.revive("workspace").await;
+    deployment.service("workspace").process.says("cannot finish a purge yet").await;
+    let due = sqlx::query_scalar("SELECT id::text FROM belay_workspace.purges WHERE due_at < now()");
+    let due: Vec<String> = due.fetch_all(&database).await.unwrap();
+    sql(format!("ALTER TABLE {purges} DROP CONSTRAINT fault")).await;
+    assert_eq!(due, [first]);
+}
+
 async fn nothing_of_a_workspace_stays_and_its_directory_is_untouched(site: &mut Site) {
     let (platform, directory) = (site.scene.platform.clone(), site.scene.deployment.path(DIRECTORY));
+    let made = directory.metadata().unwrap().modified().unwrap();
+    eventually("files that are old enough to be cached", async || made.elapsed().unwrap().as_secs() >= 4).await;
     let workspace = platform.directory(&directory).await.unwrap();
     platform.put("tenant", facts(&workspace)).await;
     let started = platform.start("tenant").await;
@@ -124,8 +151,8 @@ async fn nothing_of_a_workspace_stays_and_its_directory_is_untouched(site: &mut 
     assert_eq!(files(&directory), untouched);
     site.scene.saved("bystander").await;
     site.purge(&["workspace", &workspace, "--yes"]).await.exited(0);
-    let lines = "SELECT count(*) FROM belay_workspace.audit WHERE change = 'workspace_purged'";
-    assert_eq!(site.scene.deployment.count(lines).await, 1);
+    let lines = "SELECT FROM belay_workspace.audit WHERE change = 'workspace_purged' AND workspace_id = $1::uuid";
+    assert_eq!(sqlx::query(lines).bind(&workspace).fetch_all(&site.scene.deployment.database).await.unwrap().len(), 1);
 
     let late = site.owner.try_call("AddAttachment", json!({"task_id": "tenant", "tar": {"log": "late"}})).await;
     assert!(late.unwrap_err().message().contains("has been purged"));

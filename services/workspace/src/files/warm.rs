@@ -168,6 +168,22 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn it_gives_way_after_a_disk_has_failed_work_that_was_still_wanted() {
+        use Reason::{SourceRefused, StorageFailed};
+        for (reason, is_cancelled, stays) in
+            [(StorageFailed, false, false), (StorageFailed, true, true), (SourceRefused, false, true)]
+        {
+            let (data_dir, progress) = (tempfile::tempdir().unwrap(), Progress::default());
+            let files = with_a_warm_sandbox(data_dir.path());
+            if is_cancelled {
+                progress.cancel();
+            }
+            files.make_room_after(&reason.because("it failed"), &progress);
+            assert_eq!(files.warm_root(WORKSPACE).exists(), stays, "{reason:?}, {is_cancelled}");
+        }
+    }
+
+    #[tokio::test]
     async fn it_gives_way_to_a_fill_when_the_disk_is_nearly_full() {
         let data_dir = tempfile::tempdir().unwrap();
         let mut files = with_a_warm_sandbox(data_dir.path());
