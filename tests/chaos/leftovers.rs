@@ -1,11 +1,13 @@
 //! What must be as it was before the faults, while the services still run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
 use crate::fleet::Fleet;
+use crate::platform::Platform;
 use crate::support::HANG;
 
 /// Pools that were empty may have filled, and callers may have moved over from the other replica.
@@ -16,10 +18,12 @@ const MOST_SESSIONS: i64 = 6 * 12 + 2 * (3 + 4);
 const MORE_MEMORY: u64 = 8 << 10;
 /// After fewer runs than this, an allocator is still growing, and gets three times that.
 const WARM_RUNS: u64 = 300;
+/// In this time an idle service forgets its packs' indexes, and gives back what is free.
+const REST: Duration = Duration::from_secs(26);
 
 pub struct Baseline {
     mounts: String,
-    more_memory: u64,
+    is_warm: bool,
     veterans: Vec<Usage>,
 }
 
@@ -60,14 +64,38 @@ fn mounts() -> String {
     fs::read_to_string("/proc/self/mounts").unwrap()
 }
 
+/// Only the long form compares memory closely enough to need it.
+async fn rest_if(is_warm: bool) {
+    if is_warm {
+        tokio::time::sleep(REST).await;
+    }
+}
+
+/// Prints the least memory that each replica had in each thousand runs. A leak shows as a slope, and a cache as a step.
+pub async fn show_trend(platform: &Platform) -> Infallible {
+    let (mut least, mut until) = (BTreeMap::new(), 1_000);
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for Usage { name, memory, .. } in usage(&platform.fleet).await {
+            least.entry(name).and_modify(|least| *least = memory.min(*least)).or_insert(memory);
+        }
+        if platform.started() >= until {
+            println!("the least KiB in the thousand runs up to {until}: {:?}", std::mem::take(&mut least));
+            until += 1_000;
+        }
+    }
+}
+
 impl Baseline {
     pub async fn take(fleet: &Fleet, runs: u64) -> Self {
-        let more_memory = if runs < WARM_RUNS { 3 * MORE_MEMORY } else { MORE_MEMORY };
-        Self { mounts: mounts(), more_memory, veterans: usage(fleet).await }
+        let is_warm = runs >= WARM_RUNS;
+        rest_if(is_warm).await;
+        Self { mounts: mounts(), is_warm, veterans: usage(fleet).await }
     }
 
     /// Clean-up goes on in the background, so it is waited for.
     pub async fn has_nothing_left_over(&self, fleet: &Fleet) {
+        rest_if(self.is_warm).await;
         let began = Instant::now();
         loop {
             let left =
@@ -81,8 +109,9 @@ impl Baseline {
     }
 
     async fn growth(&self, fleet: &Fleet) -> Vec<String> {
+        let more_memory = if self.is_warm { MORE_MEMORY } else { 3 * MORE_MEMORY };
         let has_grown = |(before, now): &(&Usage, Usage)| {
-            now.descriptors > before.descriptors + MORE_SOCKETS || now.memory > before.memory + self.more_memory
+            now.descriptors > before.descriptors + MORE_SOCKETS || now.memory > before.memory + more_memory
         };
         let grown = self.veterans.iter().zip(usage(fleet).await).filter(has_grown);
         let mounts = Some(mounts()).filter(|now| *now != self.mounts).map(|now| format!("the mounts {now}"));

@@ -66,7 +66,11 @@ async fn chaos(scratch: &Path) {
         board::have_all_files_saved(&platform).await;
         baseline
     };
-    let baseline = tokio::select! { baseline = work => baseline, never = deciding => match never {} };
+    let baseline = tokio::select! {
+        baseline = work => baseline,
+        never = deciding => match never {},
+        never = leftovers::show_trend(&platform) => match never {},
+    };
 
     let history = History::gather(&platform).await;
     println!("{}", history.summary());

@@ -10,7 +10,7 @@ use belay_api::recovery::finish_run_request::Report;
 use belay_api::recovery::start_run_response::Outcome;
 use belay_api::recovery::*;
 use belay_api::time::from_duration;
-use belay_api::workspace::{FillSandboxRequest, RegisterSandboxRequest};
+use belay_api::workspace::{CheckpointSandboxRequest, FillSandboxRequest, RegisterSandboxRequest};
 use belay_client::{Connection, Token, request_id};
 use fastrand::Rng;
 use tokio::sync::watch;
@@ -155,7 +155,19 @@ impl Platform {
             fate.into(),
         ];
         let command = RunCommandRequest { sandbox: Some(sandbox), command: command.into() };
-        let exit = self.provider.0.reference_provider(&self.provider.1).run_command(command).await;
+        let mut provider = self.provider.0.reference_provider(&self.provider.1);
+        // It races the agent, the save and collection, and may be refused for any of them.
+        if random.u8(..5) == 0 {
+            let mut hold =
+                self.caller.with(&Token::new(&started.hold_token).unwrap()).0[random.usize(..2)].workspaces();
+            let checkpoint = CheckpointSandboxRequest { request_id: request_id(), run_id: run.id.clone() };
+            let (delay, stop) = (Duration::from_millis(random.u64(..50)), self.stop.clone());
+            tokio::spawn(stop.run_until_cancelled_owned(async move {
+                sleep(delay).await;
+                hold.checkpoint_sandbox(checkpoint).await
+            }));
+        }
+        let exit = provider.run_command(command).await;
         match exit.map(|exit| exit.into_inner().exit_code) {
             _ if random.u8(..50) == 0 => None,
             Ok(0) => Some(result(NextStep::Done)),

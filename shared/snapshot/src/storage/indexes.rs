@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use object_store::path::Path as Key;
 
 use super::pack::{self, Index, Rejection};
-use super::{Listed, Repository};
+use super::{Listed, Repository, Store};
 use crate::error::{Defect, Error};
 
 /// How much of a pack's end is fetched in the hope that it holds the whole index.
@@ -22,8 +22,8 @@ pub struct Indexes(moka::sync::Cache<(Key, u64, SystemTime), Arc<Index>>);
 
 impl Indexes {
     pub fn new() -> Self {
-        // An entry's own size is that of a few blobs.
-        let blobs = |index: &Index| 8 + index.blocks.iter().map(|block| block.blobs.len() as u32).sum::<u32>();
+        // An entry's key and bookkeeping take as much room as two dozen blobs.
+        let blobs = |index: &Index| 24 + index.blocks.iter().map(|block| block.blobs.len() as u32).sum::<u32>();
         let cache = moka::sync::Cache::builder().max_capacity(MOST_BLOBS).time_to_live(KEEP);
         Self(cache.weigher(move |_, index: &Arc<Index>| blobs(index)).build())
     }
@@ -32,6 +32,17 @@ impl Indexes {
 impl std::fmt::Debug for Indexes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} indexes", self.0.entry_count())
+    }
+}
+
+impl Store {
+    /// Frees the indexes that are too old to be used. Otherwise only the next operation does, which may be hours away.
+    pub async fn keep_forgetting_indexes(self) {
+        let Some(Indexes(known)) = self.indexes else { return };
+        loop {
+            tokio::time::sleep(KEEP).await;
+            known.run_pending_tasks();
+        }
     }
 }
 
