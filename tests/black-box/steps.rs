@@ -7,6 +7,7 @@ mod collecting;
 mod copying;
 mod falling_back;
 mod points;
+mod rivals;
 mod saving;
 mod stage;
 mod starting;
@@ -15,6 +16,7 @@ mod uploading;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering::Relaxed;
 
 use belay_fault::{Edge, Step};
 use futures::future::LocalBoxFuture;
@@ -109,8 +111,12 @@ async fn learn(stage: &mut Stage, scenario: &'static Scenario) -> Vec<Trial> {
 async fn try_one(stage: &mut Stage, trial: &Trial) -> bool {
     eprintln!("{trial}");
     stage.points.plan(Some((trial.point, trial.fault)));
+    stage.taken.store(0, Relaxed);
     (trial.scenario.play)(stage).await;
     stage.shelf.deployment.check().await;
+    if trial.fault == Fault::Collect && ONCE_FAILED.contains(&&*trial.to_string()) {
+        assert!(stage.taken.load(Relaxed) > 0, "the collection took nothing");
+    }
     if !stage.points.has_struck() {
         eprintln!("{trial} did not come");
     }

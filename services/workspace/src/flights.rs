@@ -4,8 +4,8 @@
 //! never leaves it half done.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use belay_api::{Reason, Refusal};
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::files::Lock;
 use crate::hold::HoldKey;
 
 /// How a flight is watched and cut short.
@@ -25,6 +26,8 @@ pub struct Job {
     pub progress: Progress,
     /// Which of its hold's saves it is, if it is one.
     pub save: AtomicU32,
+    /// It stays locked until the last thread that works for the job has ended, also one that was left behind.
+    pub lock: OnceLock<Lock>,
     cancelled: CancellationToken,
 }
 

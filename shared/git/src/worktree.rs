@@ -10,9 +10,9 @@ use bstr::{BString, ByteSlice};
 
 use crate::command::Git;
 use crate::error::{Cannot, Result};
-use crate::files;
 use crate::repo::{Repo, Update};
 use crate::state::{self, BRANCHES, Index, State};
+use crate::{DOT_GIT, files};
 
 pub(crate) const WHY: &str = "belay: a git worktree workspace";
 
@@ -147,7 +147,7 @@ impl Worktree {
         match check_out() {
             Ok(Ok(())) => files::sync_parent(&self.directory).map(Ok),
             // A rename can happen and still fail, as it does when a file server's reply is lost.
-            failed if self.checked_out()?.is_ok() => failed,
+            failed if self.directory.join(DOT_GIT).exists() => files::sync_parent(&self.directory).and(failed),
             failed => remove(&draft).and_then(|()| remove(&linked.git_dir)).and(failed),
         }
     }

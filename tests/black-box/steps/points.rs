@@ -168,6 +168,11 @@ impl Points {
         state.passed.clear();
     }
 
+    /// Has the first service that comes to a point wait there, for whoever has the pauses.
+    pub fn pause_at(&self, point: Point) {
+        self.prelude(point, Fault::Collect);
+    }
+
     /// Has a fault strike in every play of the scenario.
     pub fn prelude(&self, point: Point, fault: Fault) {
         self.state().prelude = Some((point, fault));

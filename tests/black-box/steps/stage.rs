@@ -2,6 +2,9 @@
 //! again, repeats the call, and lets time pass.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use belay_api::recovery::finish_run_request::Report;
@@ -42,18 +45,26 @@ pub struct Stage {
     pub shelf: Shelf,
     pub platform: Platform,
     pub points: Points,
+    /// How many packs the collections at points have deleted.
+    pub taken: Arc<AtomicU64>,
     collector: AbortOnDropHandle<()>,
 }
 
 /// Each play makes a workspace, so the newest is the one that is being worked on.
-async fn collect_in_each(mut pauses: mpsc::UnboundedReceiver<Pause>, owner: Platform, database: PgPool) {
+async fn collect_in_each(
+    mut pauses: mpsc::UnboundedReceiver<Pause>,
+    owner: Platform,
+    database: PgPool,
+    taken: Arc<AtomicU64>,
+) {
     while let Some(_pause) = pauses.recv().await {
         let newest = sqlx::query_scalar("SELECT id::text FROM belay_workspace.workspaces ORDER BY id DESC LIMIT 1");
         let workspace_id = newest.fetch_one(&database).await.unwrap();
         let request = CollectGarbageRequest { request_id: request_id(), workspace_id, dry_run: false };
-        // The scenario may have the service down.
-        if let Err(status) = owner.workspaces().collect_garbage(request).await {
-            assert_eq!(Refusal::from(status.clone()).reason, Reason::Unavailable, "{status}");
+        match owner.workspaces().collect_garbage(request).await {
+            Ok(reply) => _ = taken.fetch_add(reply.get_ref().deleted_packs, Relaxed),
+            // The scenario may have the service down.
+            Err(status) => assert_eq!(Refusal::from(status.clone()).reason, Reason::Unavailable, "{status}"),
         }
     }
 }
@@ -62,9 +73,10 @@ impl Stage {
     pub async fn new() -> Self {
         let shelf = Box::pin(Shelf::with(SETTINGS)).await;
         let (points, pauses) = Points::listen(&shelf.deployment.path("points"));
-        let collector = tokio::spawn(collect_in_each(pauses, shelf.owner.clone(), shelf.deployment.database.clone()));
-        let collector = AbortOnDropHandle::new(collector);
-        let mut stage = Self { platform: shelf.platform.clone(), shelf, points, collector };
+        let (database, taken) = (shelf.deployment.database.clone(), Arc::<AtomicU64>::default());
+        let collector = collect_in_each(pauses, shelf.owner.clone(), database, taken.clone());
+        let collector = AbortOnDropHandle::new(tokio::spawn(collector));
+        let mut stage = Self { platform: shelf.platform.clone(), shelf, points, taken, collector };
         stage.restart("workspace").await;
         stage.restart("recovery").await;
         stage

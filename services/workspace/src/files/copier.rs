@@ -10,7 +10,7 @@ use belay_service::RunId;
 use belay_service::input::cut_to_fit;
 use belay_snapshot::{Progress, Sides, SnapshotId};
 
-use super::{Attached, Files, failure, git, storage};
+use super::{Attached, Files, Lock, failure, git, storage};
 use crate::hold::Hold;
 use crate::sandbox::Filled;
 use crate::store::attachments::ExceptionKind;
@@ -42,17 +42,9 @@ impl Files {
         self.journal(run).exists()
     }
 
-    pub fn take_copier_lock(&self, run: RunId) -> Result<File, Refusal> {
-        let path = self.lock_path(run);
-        let io = |error| failure(false, format!("cannot lock {path:?}: {error}"));
-        let file = std::fs::create_dir_all(self.beside_sandbox(run)).and_then(|()| File::create(&path)).map_err(io)?;
-        match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => {
-                Err(Reason::CopierUnproven.because("another process holds the copier's lock"))
-            }
-            Err(TryLockError::Error(error)) => Err(io(error)),
-        }
+    pub fn take_copier_lock(&self, run: RunId) -> Result<Lock, Refusal> {
+        Lock::take(&self.lock_path(run))?
+            .ok_or_else(|| Reason::CopierUnproven.because("another process holds the copier's lock"))
     }
 
     /// None if there is no lock to look at.

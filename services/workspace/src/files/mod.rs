@@ -8,6 +8,7 @@
 //! sandboxes/RUN/scratch/       its launcher's own files
 //! sandboxes/RUN/*-cache        its stat caches
 //! sandboxes/RUN/git/           its repositories, on their way in or out
+//! sandboxes/RUN/fill.lock      held by its fill
 //! sandboxes/RUN/copier.lock    held by its copier
 //! warm/WORKSPACE               the files of its last sandbox, to be used again
 //! journals/RUN                 its copy-back's journal
@@ -19,6 +20,7 @@ mod copier;
 mod diff;
 mod directory;
 mod identity;
+mod lock;
 pub mod preview;
 mod purge;
 mod sandbox;
@@ -41,6 +43,7 @@ pub use self::base::Base;
 pub use self::copier::Merged;
 pub use self::diff::diff;
 pub use self::identity::Identity;
+pub use self::lock::Lock;
 pub use self::sandbox::Export;
 pub use self::worktree::{checked, ref_name};
 use crate::Settings;
@@ -102,6 +105,10 @@ impl Files {
 
     fn lock_path(&self, run: RunId) -> PathBuf {
         self.beside_sandbox(run).join("copier.lock")
+    }
+
+    fn fill_lock_path(&self, run: RunId) -> PathBuf {
+        self.beside_sandbox(run).join("fill.lock")
     }
 
     /// A sandbox's stat cache as its fill left it.

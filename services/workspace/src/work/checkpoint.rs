@@ -21,7 +21,7 @@ impl Work {
         let work = self.clone();
         let flight = self.checkpoints.join_or_start(key, (), |job| async move {
             let repository = RepositoryKey::of(&work.store.hold(key).await?);
-            work.despite_collection(repository, || work.store_checkpoint(&actor, key, None, job.clone())).await
+            work.despite_collection(repository, |_| work.store_checkpoint(&actor, key, None, job.clone())).await
         });
         Ok(flight.outcome.await?)
     }

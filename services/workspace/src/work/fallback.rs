@@ -12,6 +12,7 @@ use belay_service::guard::Actor;
 use belay_snapshot::SnapshotId;
 
 use super::Work;
+use super::race::Try;
 use crate::files::{Attached, Export};
 use crate::flights::Job;
 use crate::hold::{Hold, Owed, Step};
@@ -33,7 +34,7 @@ impl Work {
         actor: &Actor,
         hold: Hold,
         provider: Provider,
-        job: &Arc<Job>,
+        (job, this_try): (&Arc<Job>, &Try),
     ) -> Result<Hold> {
         let key = hold.key;
         if hold.outcome().is_some() {
@@ -52,14 +53,16 @@ impl Work {
         }
         // Each of these has a better ending within reach, and a copy-back may have begun. So it gets one more try.
         if matches!(hold.next_step(), Step::SettleLost | Step::Apply(..)) {
-            let save = || async { Box::pin(self.save(actor, self.store.hold(key).await?, job)).await };
-            match self.despite_collection(RepositoryKey::of(&hold), save).await {
+            match Box::pin(self.save(actor, hold, job)).await {
                 Ok(settled) => return Ok(settled),
-                Err(error) => tracing::warn!(%error, "the last try before the fallback failed"),
+                Err(error) => {
+                    let error = this_try.own(error).await?;
+                    tracing::warn!(%error, "the last try before the fallback failed");
+                }
             }
             hold = self.without_copier(self.store.hold(key).await?).await?;
         }
-        let capture = self.capture(&hold, job).await?;
+        let capture = self.capture(&hold, job, this_try).await?;
         let got_nothing_more = capture.export.is_none() && capture.owed.is_none();
         if got_nothing_more && self.store.hold(key).await?.next_step() == Step::SettleLost {
             return self.store.settle_lost(actor, key, capture.attached.as_ref()).await;
@@ -68,12 +71,17 @@ impl Work {
     }
 
     /// One more capture of files that a fallback left owed.
-    pub(super) async fn capture_owed(&self, actor: &Actor, hold: Hold, job: &Arc<Job>) -> Result<Hold> {
+    pub(super) async fn capture_owed(
+        &self,
+        actor: &Actor,
+        hold: Hold,
+        (job, this_try): (&Arc<Job>, &Try),
+    ) -> Result<Hold> {
         if hold.owed.is_none() {
             return Ok(hold);
         }
         let hold = self.stop_if_possible(hold).await;
-        let capture = self.capture(&hold, job).await?;
+        let capture = self.capture(&hold, job, this_try).await?;
         self.store.abandon(actor, hold.key, &capture, hold.untidy).await
     }
 
@@ -85,20 +93,20 @@ impl Work {
     }
 
     /// What it cannot get stays owed, with the reason. Only the current save may say that: another was not let try.
-    async fn capture(&self, hold: &Hold, job: &Arc<Job>) -> Result<Capture> {
+    async fn capture(&self, hold: &Hold, job: &Arc<Job>, this_try: &Try) -> Result<Capture> {
         let Some((incarnation, filled)) =
             hold.sandbox.as_ref().and_then(|it| Some((&it.incarnation, it.filled.clone()?)))
         else {
             return Ok(Capture::default());
         };
         let owed = |why| Some(Owed { why, evidence: Some(hold.evidence) });
-        let read = || Box::pin(self.read_and_attach(hold, incarnation, &filled, job));
-        match self.despite_collection(RepositoryKey::of(hold), read).await {
+        match self.read_and_attach(hold, incarnation, &filled, job).await {
             Ok((export, attached)) => {
                 let why = "the changes were attached with no proof that the sandbox had stopped";
                 Ok(Capture { export, attached, owed: if hold.proof.is_some() { None } else { owed(why.into()) } })
             }
             Err(error) => {
+                let error = this_try.own(error).await?;
                 let now = self.store.hold(hold.key).await?;
                 if now.owes_files() {
                     now.check_current(job.save.load(Relaxed))?;
@@ -108,11 +116,12 @@ impl Work {
                     Some(earlier) => (self.attach(hold, filled.base, earlier, job).await, is_gone),
                     None => (self.attach_checkpoint(hold, job).await, is_gone && hold.exported.is_none()),
                 };
-                let owed = match next_best {
-                    Ok(_) if is_all_there_is => None,
-                    _ => owed(format!("the capture failed: {}", Refusal::from(error))),
+                let (attached, is_owed) = match next_best {
+                    Ok(attached) => (attached, !is_all_there_is),
+                    Err(error) => this_try.own(error).await.map(|_| (None, true))?,
                 };
-                Ok(Capture { export: None, attached: next_best.unwrap_or_default(), owed })
+                let owed = if is_owed { owed(format!("the capture failed: {}", Refusal::from(error))) } else { None };
+                Ok(Capture { export: None, attached, owed })
             }
         }
     }
@@ -132,21 +141,10 @@ impl Work {
                 (Some(export), snapshot)
             })?,
         };
-        Ok((export, self.attach_once(hold, filled.base, snapshot, job).await?))
+        Ok((export, self.attach(hold, filled.base, snapshot, job).await?))
     }
 
-    /// For a snapshot that a commit has named.
     async fn attach(&self, hold: &Hold, base: SnapshotId, run: SnapshotId, job: &Arc<Job>) -> Result<Option<Attached>> {
-        self.despite_collection(RepositoryKey::of(hold), || self.attach_once(hold, base, run, job)).await
-    }
-
-    async fn attach_once(
-        &self,
-        hold: &Hold,
-        base: SnapshotId,
-        run: SnapshotId,
-        job: &Arc<Job>,
-    ) -> Result<Option<Attached>> {
         let hold = hold.clone();
         self.on_disk(job, move |files, progress| files.attach_changes(&hold, base, run, progress)).await
     }

@@ -30,6 +30,12 @@ pub struct Delivery {
 
 pub type Puller = oneshot::Sender<Delivery>;
 
+/// Whether a run gets a directory on the service's disks. Any replica may remove the other sandboxes, and would leave this
+/// one's directory behind.
+fn has_directory(hold: &Hold, incarnation: &Incarnation) -> bool {
+    matches!(incarnation, Incarnation::Local(_)) || hold.directory.is_some()
+}
+
 impl Work {
     /// A sandbox that never existed would later look like one that has stopped.
     pub async fn verify(&self, key: HoldKey, incarnation: &Incarnation) -> Result<(), Refusal> {
@@ -73,8 +79,16 @@ impl Work {
             }
             // A registration may have been cut short, and no agent starts in a pod that Belay could lose sight of.
             work.keep(key, &sandbox.incarnation).await?;
+            if has_directory(&hold, &sandbox.incarnation) {
+                let lock = work.on_disk(&job, move |files, _| files.take_fill_lock(key.run)).await;
+                _ = job.lock.set(work.unless_closed(key, lock).await?);
+            }
             let puller = Mutex::new(puller);
-            let fill = || async {
+            let fill = |_| async {
+                // Another replica may have filled it meanwhile.
+                if let Some(filled) = work.store.hold(key).await?.fillable()?.filled.clone() {
+                    return Ok((filled, Vec::new()));
+                }
                 let puller = puller.lock().take();
                 let filled = work.fill_files(&actor, &hold, (&sandbox.incarnation, puller), &job).await;
                 let (mut base, other) = work.unless_closed(key, filled).await?;
@@ -135,11 +149,16 @@ impl Work {
         let (resumes, own, kind) =
             (workspace.start_from_checkpoint && !hold.is_restore(), hold.clone(), incarnation.clone());
         let read = move |files: &Files, progress: &_| {
-            // Any replica may remove the others, and would leave this one's directory behind.
-            if matches!(kind, Incarnation::Local(_)) || workspace.directory.is_some() {
+            if has_directory(&own, &kind) {
                 files.prepare(run)?;
             }
             files.read_base(&own, &workspace, &kind, progress)
+        };
+        // A pod hears of a failure in its archive at once, so there is no second try that could tell why.
+        let lull = if puller.is_some() {
+            Some(job.unless_cancelled(self.lull(RepositoryKey::of(hold))).await??)
+        } else {
+            None
         };
         let mut base = self.on_disk(job, read).await?;
         if resumes {
@@ -167,10 +186,11 @@ impl Work {
             }
             Incarnation::Pod(_) => {
                 let (written, is_written) = oneshot::channel();
-                let delivery =
-                    Delivery { snapshot: source.filled.contents(), pieces: self.archive(hold, source), written };
+                let (snapshot, pieces) = (source.filled.contents(), self.archive(hold, source));
                 // With nobody to take it, it is dropped and so never written.
-                drop(puller.map(|puller| puller.send(delivery)));
+                drop(puller.zip(lull).map(|(puller, lull)| {
+                    puller.send(Delivery { snapshot, pieces: lull.explaining(pieces), written })
+                }));
                 if job.unless_cancelled(is_written).await? != Ok(true) {
                     return Err(Reason::Unavailable
                         .because("the pod did not confirm its files: pull them again")

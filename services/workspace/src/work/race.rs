@@ -3,9 +3,12 @@
 //! Until a commit has pinned them, a collection may take the packs that work has written or relies on. The commit then
 //! fails. So does any read before it, and that looks like damage, for which a save is given up.
 
+use belay_api::Refusal;
 use belay_service::{Error, Result};
+use futures::{StreamExt, TryStreamExt};
 
 use super::Work;
+use crate::archive::Pieces;
 use crate::store::Store;
 use crate::store::packs::{self, RepositoryKey};
 
@@ -36,35 +39,62 @@ impl Lull {
             Err(unknown) => unknown,
         }
     }
+
+    pub(super) fn explaining(self, pieces: Pieces) -> Pieces {
+        let explain = move |refusal: Refusal| {
+            let lull = self.clone();
+            async move { Err(lull.explain(refusal.into()).await.into()) }
+        };
+        pieces.or_else(explain).boxed()
+    }
+}
+
+/// One try at work that can be done again.
+#[derive(Clone)]
+pub(super) enum Try {
+    /// Races are rare, so it waits for no lull. If it lacks data, only another try can tell why.
+    First,
+    After(Lull),
+}
+
+impl Try {
+    /// Gives back a failure that is the work's own to deal with. It fails for one that takes another try.
+    pub(super) async fn own(&self, error: Error) -> Result<Error> {
+        let error = match self {
+            Self::First if lacks_data(&error) => packs::lost_race().into(),
+            Self::First => error,
+            Self::After(lull) => lull.explain(error).await,
+        };
+        if packs::is_lost_race(&error) { Err(error) } else { Ok(error) }
+    }
 }
 
 impl Work {
     pub(super) async fn lull(&self, key: RepositoryKey) -> Result<Lull> {
         let condemnations = self.store.condemnations(key).await?;
-        self.finish_deleting(key).await?;
+        // A store that deletes nothing must not keep a fallback from freeing its hold.
+        if let Err(error) = self.finish_deleting(key).await {
+            tracing::warn!(%error, workspace = %key.workspace, "cannot delete condemned packs");
+        }
         Ok(Lull { store: self.store.clone(), key, condemnations })
     }
 
     /// Does work on a repository, and again if a collection took a pack from under it.
-    ///
-    /// Races are rare, so the first try has no lull before it. If it lacks data, only a second can tell why.
     pub(super) async fn despite_collection<T, F: Future<Output = Result<T>>>(
         &self,
         key: RepositoryKey,
-        work: impl Fn() -> F,
+        work: impl Fn(Try) -> F,
     ) -> Result<T> {
-        let mut lull: Option<Lull> = None;
+        let mut this_try = Try::First;
         for _ in 0..=RACES {
-            let error = match (work().await, &lull) {
-                (Ok(done), _) => return Ok(done),
-                (Err(error), None) if lacks_data(&error) => packs::lost_race().into(),
-                (Err(error), None) => error,
-                (Err(error), Some(lull)) => lull.explain(error).await,
+            let error = match work(this_try.clone()).await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
             };
-            if !packs::is_lost_race(&error) {
-                return Err(error);
+            if let Ok(own) = this_try.own(error).await {
+                return Err(own);
             }
-            lull = Some(self.lull(key).await?);
+            this_try = Try::After(self.lull(key).await?);
         }
         Err(packs::lost_race().into())
     }

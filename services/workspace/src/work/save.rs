@@ -11,6 +11,7 @@ use belay_snapshot::SnapshotId;
 use tokio::time::timeout;
 
 use super::join::{Turn, joins};
+use super::race::Try;
 use super::{Provider, Work};
 use crate::archive::Pieces;
 use crate::files::{Export, Merged};
@@ -34,21 +35,22 @@ impl Work {
         loop {
             let (work, actor, reference) = (self.clone(), actor.clone(), reference.clone());
             let flight = self.saves.join_or_start(key, goal, |job| async move {
-                let attempt = || async {
-                    let hold = match work.take_turn(&actor, &reference, goal, &job).await? {
+                let (work, actor, reference, job) = (&work, &actor, &reference, &job);
+                let attempt = |this_try| async move {
+                    let hold = match work.take_turn(actor, reference, goal, job).await? {
                         Turn::Own(hold) => hold,
                         Turn::Followed(settled) => return Ok(settled),
                     };
                     // Unoptimized, each future around this large one would take another copy of it on the stack.
-                    let pursuit = Box::pin(work.pursue(&actor, hold, (goal, provider), &job));
+                    let pursuit = Box::pin(work.pursue(actor, hold, (goal, provider), (job, &this_try)));
                     tokio::select! {
                         outcome = metrics::save(goal, pursuit) => outcome,
-                        never = work.show_life(key, &job) => match never {},
+                        never = work.show_life(key, job) => match never {},
                     }
                 };
                 let repository = RepositoryKey { company: key.company, workspace: reference.workspace };
                 let outcome = work.despite_collection(repository, attempt).await.map_err(Refusal::from);
-                work.tell_end(key, &job, outcome.as_ref().err()).await;
+                work.tell_end(key, job, outcome.as_ref().err()).await;
                 Ok(outcome.inspect(|hold| work.remove_if_spent(hold))?)
             });
             if joins(goal, flight.kind) {
@@ -70,7 +72,7 @@ impl Work {
         actor: &Actor,
         hold: Hold,
         (goal, provider): (Goal, Provider),
-        job: &Arc<Job>,
+        (job, this_try): (&Arc<Job>, &Try),
     ) -> Result<Hold> {
         // Neither can be recorded any more, and their callers hear that.
         if let Some(checkpoint) = self.checkpoints.get(hold.key) {
@@ -82,8 +84,8 @@ impl Work {
         }
         match goal {
             Goal::Save => self.save(actor, hold, job).await,
-            Goal::Fallback => self.fall_back(actor, hold, provider, job).await,
-            Goal::Capture => self.capture_owed(actor, hold, job).await,
+            Goal::Fallback => self.fall_back(actor, hold, provider, (job, this_try)).await,
+            Goal::Capture => self.capture_owed(actor, hold, (job, this_try)).await,
             Goal::Release => self.release(actor, hold).await,
         }
     }
@@ -177,7 +179,7 @@ impl Work {
             let hold = self.store.claim_copier(actor, key, me, &sides.made).await?;
             let lock = lock.clone();
             let copy_back = self.files.blocking(move |files| {
-                belay_git::sharing_lock(&lock, || files.copy_back(&hold, &filled, (run, &sides), &job.progress))
+                lock.shared_with_git(|| files.copy_back(&hold, &filled, (run, &sides), &job.progress))
             });
             match copy_back.await {
                 Ok(merged) => self.store.settle_saved(actor, key, me, &merged).await,

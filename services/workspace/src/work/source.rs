@@ -5,7 +5,7 @@ use std::io::Read;
 use belay_api::Refusal;
 use belay_service::{CompanyId, Result, WorkspaceId};
 use belay_snapshot::{Exclusions, Options, Progress, Repository, Scope, SnapshotId};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -98,11 +98,7 @@ impl Work {
             };
             export().map_err(storage)
         });
-        let explained = move |refusal: Refusal| {
-            let lull = lull.clone();
-            async move { Err(lull.explain(refusal.into()).await.into()) }
-        };
-        Ok(pieces.or_else(explained).boxed())
+        Ok(lull.explaining(pieces))
     }
 }
 
