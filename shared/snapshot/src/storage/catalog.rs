@@ -189,9 +189,13 @@ impl Catalog {
         moved.sort_unstable();
         let mut bytes = vec![0; extent.length as usize];
         for neighbours in moved.chunk_by(|a, b| a.0.block == b.0.block) {
-            let source = later.fetch(neighbours[0].0.block)?;
+            // These may have been dropped since, and must not fail the blob that is wanted.
+            let source = match later.fetch(neighbours[0].0.block) {
+                Err(error) if error.is_gone() => continue,
+                source => source?,
+            };
             for (location, offset) in neighbours {
-                let blob = source.blob(*location)?;
+                let blob = source.blob(*location).unwrap_or_default();
                 bytes.iter_mut().skip(*offset).zip(&blob).for_each(|(to, from)| *to = *from);
             }
         }

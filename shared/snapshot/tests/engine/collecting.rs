@@ -82,6 +82,27 @@ fn a_reader_follows_its_blobs_through_two_repacks() {
 }
 
 #[test]
+fn a_reader_is_not_failed_by_a_dead_neighbour_that_a_later_repack_drops() {
+    let f = Fixture::new();
+    (0..40).for_each(|n| _ = f.write(n.to_string(), noise(n, 3000)));
+    let old = f.save();
+    (0..40).step_by(2).for_each(|n| fs::remove_file(f.path(n.to_string())).unwrap());
+    let new = f.save();
+
+    // The reader's next catalog has the dead files, in a pack that is gone by the time that its block is fetched.
+    let reader = f.repository.reader().unwrap();
+    let first = f.packs();
+    census(&f, &[old.id, new.id]).unwrap().repack(&first, &Progress::default()).unwrap();
+    f.repository.delete(&first).unwrap();
+    reader.entries(old.id.root()).unwrap();
+    move_everything(&f, new.id);
+    for n in (1..40).step_by(2) {
+        assert_eq!(read(&reader, new.id, &n.to_string()).unwrap(), noise(n, 3000));
+    }
+    assert!(read(&reader, old.id, "0").is_err());
+}
+
+#[test]
 fn damage_to_live_data_stops_a_repack_and_names_the_pack() {
     let (f, old, new) = history();
     damage(&f, old.packs[0], 3);
