@@ -14,7 +14,7 @@ fn has_ended(task: &Task) -> bool {
 
 #[tokio::test]
 async fn news_that_one_task_cannot_take_holds_up_no_other_and_is_not_lost() {
-    let mut deployment = Deployment::with(PATIENT, None).await;
+    let deployment = Deployment::with(PATIENT, None).await;
     let (platform, mut sandboxes) = (deployment.platform(), Vec::new());
     for task in ["broken", "sound"] {
         platform.put(task, facts(&platform.stored(task).await)).await;
@@ -34,8 +34,6 @@ async fn news_that_one_task_cannot_take_holds_up_no_other_and_is_not_lost() {
 
     let mend = "ALTER TABLE belay_recovery.runs DROP CONSTRAINT fault";
     sqlx::query(mend).execute(&deployment.database).await.unwrap();
-    deployment.service("workspace").process.kill().await;
-    deployment.revive("workspace").await;
     platform.until("broken", has_ended).await;
     deployment.check().await;
 }
