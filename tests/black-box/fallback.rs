@@ -109,3 +109,26 @@ async fn what_was_captured_is_the_last_word_once_the_sandbox_is_destroyed() {
     assert_eq!(scene.platform.attached("t", attachment).await, tree(&[("work", "t")]));
     scene.deployment.check().await;
 }
+
+/// As it goes when a condemned pack has the same data, and cannot be deleted.
+#[tokio::test]
+async fn a_capture_whose_packs_can_never_be_pinned_still_frees_the_hold() {
+    let mut scene = Scene::with(NO_REARMS).await;
+    let run = scene.working("t").await;
+    let refuse = "CREATE FUNCTION public.skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+                  CREATE TRIGGER skip BEFORE INSERT ON belay_workspace.packs FOR EACH ROW EXECUTE FUNCTION public.skip()";
+    sqlx::raw_sql(refuse).execute(&scene.deployment.database).await.unwrap();
+    run.finish(result(NextStep::Done)).await;
+    let has_tried = |task: &Task| match save(task).state() {
+        SaveState::Scheduled => save(task).goal() == SaveGoal::Fallback && save(task).attempts_used > 0,
+        state => state == SaveState::Owed,
+    };
+    assert_eq!(save(&scene.deployment.drive("t", has_tried).await).state(), SaveState::Owed);
+
+    sqlx::query("DROP FUNCTION public.skip CASCADE").execute(&scene.deployment.database).await.unwrap();
+    scene.retry(&run).await;
+    scene.reaches("t", SaveState::Complete).await;
+    let attachments = scene.platform.attachments("t").await;
+    assert_eq!(scene.platform.attached("t", &attachments[0].id).await, tree(&[("work", "t")]));
+    scene.deployment.check().await;
+}

@@ -57,10 +57,10 @@ async fn follow_once(store: &Store, workspace: &Workspace, backoff: &mut Backoff
         if failed.is_empty() {
             store.advance_feed_cursor(last).await?;
             retries.reset();
+            backoff.reset();
         } else if is_retry {
             retry_at = Instant::now() + retries.pause();
         }
-        backoff.reset();
     }
 }
 

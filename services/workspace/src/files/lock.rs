@@ -1,13 +1,15 @@
-//! Locks beside a sandbox, which keep out other replicas on the same disks. The kernel frees those of one that dies.
+//! Locks under `data_dir`, which keep out other replicas on the same disks. The kernel frees those of one that dies.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use belay_api::Refusal;
+use belay_api::{Reason, Refusal};
+use belay_service::WorkspaceId;
 
-use super::failure;
+use super::{Files, failure};
+use crate::hold::Hold;
 
 pub struct Lock(Arc<File>);
 
@@ -33,5 +35,25 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while another thread's child is between fork and exec.
         let _ = self.0.unlock();
+    }
+}
+
+fn busy() -> Refusal {
+    Reason::Unavailable.because("an earlier call is still at work on these files: repeat this one")
+}
+
+impl Files {
+    /// A fill that stood still would otherwise go on in a sandbox whose agent has started, or in a directory that the next
+    /// run holds.
+    pub fn take_fill_lock(&self, hold: &Hold) -> Result<Lock, Refusal> {
+        match hold.directory {
+            Some(_) => self.take_directory_lock(hold.workspace),
+            None => Lock::take(&self.fill_lock_path(hold.key.run))?.ok_or_else(busy),
+        }
+    }
+
+    /// No run starts from the directory while this is held.
+    pub fn take_directory_lock(&self, workspace: WorkspaceId) -> Result<Lock, Refusal> {
+        Lock::take(&self.directory_lock_path(workspace))?.ok_or_else(busy)
     }
 }

@@ -3,12 +3,13 @@
 //! ```text
 //! objects/COMPANY/WORKSPACE/   the workspace's repository, unless the store is a bucket
 //! directories/WORKSPACE        the stat cache of a directory workspace
+//! directories/WORKSPACE.lock   held by a fill from it, and by a repair of its branch
 //! git/WORKSPACE/               its copies of the host's git objects
 //! sandboxes/RUN/files/         a local sandbox
 //! sandboxes/RUN/scratch/       its launcher's own files
 //! sandboxes/RUN/*-cache        its stat caches
 //! sandboxes/RUN/git/           its repositories, on their way in or out
-//! sandboxes/RUN/fill.lock      held by its fill
+//! sandboxes/RUN/fill.lock      held by its fill, if its workspace has no directory
 //! sandboxes/RUN/copier.lock    held by its copier
 //! warm/WORKSPACE               the files of its last sandbox, to be used again
 //! journals/RUN                 its copy-back's journal
@@ -131,6 +132,10 @@ impl Files {
 
     fn directory_cache(&self, workspace: WorkspaceId) -> PathBuf {
         self.data_dir.join("directories").join(workspace.to_string())
+    }
+
+    fn directory_lock_path(&self, workspace: WorkspaceId) -> PathBuf {
+        self.directory_cache(workspace).with_extension("lock")
     }
 
     fn git_caches(&self, workspace: WorkspaceId) -> PathBuf {

@@ -15,6 +15,7 @@ impl Files {
         self.repository(company, workspace).erase().map_err(storage)?;
         self.discard_warm(workspace)?;
         erase(&self.git_caches(workspace))?;
+        erase(&self.directory_lock_path(workspace))?;
         erase(&self.directory_cache(workspace))
     }
 

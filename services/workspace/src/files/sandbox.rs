@@ -11,7 +11,7 @@ use belay_service::RunId;
 use belay_snapshot::{OmissionReason, Options, Progress, Repository, Root, Saved, Scope, SnapshotId, remove_tree};
 
 use super::warm::set_aside;
-use super::{Base, Files, Identity, Lock, failure, storage};
+use super::{Base, Files, Identity, failure, storage};
 use crate::hold::Hold;
 use crate::sandbox::Filled;
 
@@ -72,18 +72,13 @@ impl Files {
         write(Scope { unsaved: root.as_ref().zip(excluded), ..Scope::default() })
     }
 
-    /// A fill that stood still while another was done would go on in a sandbox whose agent has started.
-    pub fn take_fill_lock(&self, run: RunId) -> Result<Lock, Refusal> {
-        Lock::take(&self.fill_lock_path(run))?
-            .ok_or_else(|| Reason::Unavailable.because("an earlier call is still filling the sandbox: repeat this one"))
-    }
-
     /// Empties the run's own directory. Call it only with the fill's lock, and having seen since that the sandbox is not
     /// filled: whatever is there is then nobody's work.
     pub fn prepare(&self, run: RunId) -> Result<(), Refusal> {
         self.make_room();
         let (path, lock) = (self.beside_sandbox(run), self.fill_lock_path(run));
         let prepare = || {
+            std::fs::create_dir_all(&path)?;
             let left: Vec<_> =
                 std::fs::read_dir(&path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
             left.iter().filter(|left| **left != lock).try_for_each(|left| remove_tree(left))?;

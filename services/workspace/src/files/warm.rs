@@ -127,7 +127,7 @@ mod tests {
 
     fn prepared(files: &Files) -> RunId {
         let run = RunId(Uuid::new_v4());
-        files.take_fill_lock(run).and_then(|_lock| files.prepare(run)).unwrap();
+        files.prepare(run).unwrap();
         run
     }
 

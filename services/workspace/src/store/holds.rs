@@ -97,10 +97,15 @@ impl Store {
     ) -> Result<()> {
         let mut locked = self.lock(key).await?;
         let sandbox = locked.hold.fillable()?;
-        if sandbox.filled.as_ref().is_some_and(|first| first.contents() != filled.contents()) {
-            return Err(belay_api::Reason::SandboxMismatch
-                .because("another call filled it first: finish the run")
-                .into());
+        match &sandbox.filled {
+            // Its agent may have started, and taken a checkpoint.
+            Some(first) if first.contents() == filled.contents() => return Ok(()),
+            Some(_) => {
+                return Err(belay_api::Reason::SandboxMismatch
+                    .because("another call filled it first: finish the run")
+                    .into());
+            }
+            None => {}
         }
         // If this sandbox is lost too, the checkpoint that it resumed from is still the latest.
         (sandbox.filled, sandbox.checkpoint) = (Some(filled.clone()), filled.resumed.map(|(_, checkpoint)| checkpoint));

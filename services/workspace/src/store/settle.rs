@@ -100,12 +100,21 @@ impl Store {
     }
 
     /// Records a capture and frees the hold, if it is unsettled or its files are owed. The head stays.
-    pub async fn abandon(&self, actor: &Actor, key: HoldKey, capture: &Capture, untidy: bool) -> Result<Hold> {
+    ///
+    /// `is_untidy` is asked under the hold's lock, when no copier can begin.
+    pub async fn abandon(
+        &self,
+        actor: &Actor,
+        key: HoldKey,
+        capture: &Capture,
+        is_untidy: impl Fn(&Hold) -> bool,
+    ) -> Result<Hold> {
         let mut locked = self.lock(key).await?;
         if locked.hold.owes_files() {
             if let Some(export) = &capture.export {
                 locked.record_export(export).await?;
             }
+            let untidy = is_untidy(&locked.hold);
             locked.hold.abandon(capture.owed.clone(), untidy)?;
             locked.attach(capture.attached.as_ref()).await?;
         }

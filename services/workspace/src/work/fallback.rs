@@ -7,18 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use belay_api::Refusal;
-use belay_service::Result;
 use belay_service::guard::Actor;
+use belay_service::{Error, Result};
 use belay_snapshot::SnapshotId;
 
 use super::Work;
 use super::race::Try;
 use crate::files::{Attached, Export};
 use crate::flights::Job;
-use crate::hold::{Hold, Owed, Step};
+use crate::hold::{Hold, HoldKey, Owed, Step};
 use crate::sandbox::{Filled, Incarnation};
 use crate::store::Capture;
-use crate::store::packs::RepositoryKey;
+use crate::store::packs::{RepositoryKey, is_lost_race};
 
 /// Whether a fallback may call the sandbox's provider.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +26,10 @@ pub enum Provider {
     Call,
     /// Its retry-after has not passed.
     Spare,
+}
+
+fn failed_capture(hold: &Hold, error: Error) -> Owed {
+    Owed { why: format!("the capture failed: {}", Refusal::from(error)), evidence: Some(hold.evidence) }
 }
 
 impl Work {
@@ -43,7 +47,7 @@ impl Work {
         let mut hold = self.without_copier(hold).await?;
         if provider == Provider::Spare && matches!(hold.next_step(), Step::Stop(_) | Step::Export(..)) {
             let owed = Some(Owed { why: "the provider asked not to be called yet".into(), evidence: None });
-            return self.store.abandon(actor, key, &Capture { owed, ..Capture::default() }, false).await;
+            return self.abandon(actor, key, &Capture { owed, ..Capture::default() }).await;
         }
         if provider == Provider::Call {
             hold = self.stop_if_possible(hold).await;
@@ -64,10 +68,23 @@ impl Work {
         }
         let capture = self.capture(&hold, job, this_try).await?;
         let got_nothing_more = capture.export.is_none() && capture.owed.is_none();
-        if got_nothing_more && self.store.hold(key).await?.next_step() == Step::SettleLost {
-            return self.store.settle_lost(actor, key, capture.attached.as_ref()).await;
+        let settled = if got_nothing_more && self.store.hold(key).await?.next_step() == Step::SettleLost {
+            self.store.settle_lost(actor, key, capture.attached.as_ref()).await
+        } else {
+            self.abandon(actor, key, &capture).await
+        };
+        match settled {
+            // A condemned pack that cannot be deleted wins every race.
+            Err(error) if this_try.is_last && is_lost_race(&error) => {
+                let owed = Some(failed_capture(&hold, error));
+                self.abandon(actor, key, &Capture { owed, ..Capture::default() }).await
+            }
+            settled => settled,
         }
-        self.store.abandon(actor, key, &capture, self.files.has_journal(key.run)).await
+    }
+
+    async fn abandon(&self, actor: &Actor, key: HoldKey, capture: &Capture) -> Result<Hold> {
+        self.store.abandon(actor, key, capture, |_| self.files.has_journal(key.run)).await
     }
 
     /// One more capture of files that a fallback left owed.
@@ -82,14 +99,13 @@ impl Work {
         }
         let hold = self.stop_if_possible(hold).await;
         let capture = self.capture(&hold, job, this_try).await?;
-        self.store.abandon(actor, hold.key, &capture, hold.untidy).await
+        self.store.abandon(actor, hold.key, &capture, |hold| hold.untidy).await
     }
 
     /// Frees the hold and owes nothing, on a person's word that they have the files.
     pub(super) async fn release(&self, actor: &Actor, hold: Hold) -> Result<Hold> {
         let hold = self.without_copier(hold).await?;
-        let untidy = self.files.has_journal(hold.key.run);
-        self.store.change(actor, hold.key, |hold| hold.release(untidy)).await
+        self.store.change(actor, hold.key, |hold| hold.release(self.files.has_journal(hold.key.run))).await
     }
 
     /// What it cannot get stays owed, with the reason. Only the current save may say that: another was not let try.
@@ -120,8 +136,7 @@ impl Work {
                     Ok(attached) => (attached, !is_all_there_is),
                     Err(error) => this_try.own(error).await.map(|_| (None, true))?,
                 };
-                let owed = if is_owed { owed(format!("the capture failed: {}", Refusal::from(error))) } else { None };
-                Ok(Capture { export: None, attached, owed })
+                Ok(Capture { export: None, attached, owed: is_owed.then(|| failed_capture(hold, error)) })
             }
         }
     }

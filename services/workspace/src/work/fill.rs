@@ -80,7 +80,8 @@ impl Work {
             // A registration may have been cut short, and no agent starts in a pod that Belay could lose sight of.
             work.keep(key, &sandbox.incarnation).await?;
             if has_directory(&hold, &sandbox.incarnation) {
-                let lock = work.on_disk(&job, move |files, _| files.take_fill_lock(key.run)).await;
+                let own = hold.clone();
+                let lock = work.on_disk(&job, move |files, _| files.take_fill_lock(&own)).await;
                 _ = job.lock.set(work.unless_closed(key, lock).await?);
             }
             let puller = Mutex::new(puller);
@@ -137,7 +138,7 @@ impl Work {
         let HoldKey { company, run } = hold.key;
         for untidy in self.store.untidy_holds(hold).await? {
             let key = untidy.key;
-            if self.files.blocking(move |files| files.tidy(&untidy)).await? {
+            if self.on_disk(job, move |files, _| files.tidy(&untidy)).await? {
                 self.store.update(actor, key, Hold::mark_tidy).await?;
             }
         }
@@ -145,7 +146,7 @@ impl Work {
         if workspace.head.is_none() {
             self.store.announce_repository(RepositoryKey::of(hold)).await?;
         }
-        self.validate_worktree(actor, hold, &workspace).await?;
+        self.validate_worktree(actor, hold, &workspace, job).await?;
         let (resumes, own, kind) =
             (workspace.start_from_checkpoint && !hold.is_restore(), hold.clone(), incarnation.clone());
         let read = move |files: &Files, progress: &_| {
@@ -210,9 +211,9 @@ impl Work {
         })
     }
 
-    async fn validate_worktree(&self, actor: &Actor, hold: &Hold, workspace: &Workspace) -> Result<()> {
+    async fn validate_worktree(&self, actor: &Actor, hold: &Hold, workspace: &Workspace, job: &Arc<Job>) -> Result<()> {
         let (Some(worktree), is_new) = (workspace.worktree.clone(), workspace.head.is_none()) else { return Ok(()) };
-        let Err(fault) = self.files.blocking(move |files| files.ensure_worktree(&worktree, is_new)).await? else {
+        let Err(fault) = self.on_disk(job, move |files, _| files.ensure_worktree(&worktree, is_new)).await? else {
             return Ok(());
         };
         let repairable = match fault {

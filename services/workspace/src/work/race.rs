@@ -20,7 +20,8 @@ const RACES: usize = 4;
 pub(super) struct Lull {
     store: Store,
     key: RepositoryKey,
-    condemnations: i64,
+    /// Absent if some could not be deleted, and so may yet go.
+    condemnations: Option<i64>,
 }
 
 fn lacks_data(error: &Error) -> bool {
@@ -34,7 +35,7 @@ impl Lull {
             return error;
         }
         match self.store.condemnations(self.key).await {
-            Ok(now) if now == self.condemnations => error,
+            Ok(now) if Some(now) == self.condemnations => error,
             Ok(_) => packs::lost_race().into(),
             Err(unknown) => unknown,
         }
@@ -51,21 +52,21 @@ impl Lull {
 
 /// One try at work that can be done again.
 #[derive(Clone)]
-pub(super) enum Try {
-    /// Races are rare, so it waits for no lull. If it lacks data, only another try can tell why.
-    First,
-    After(Lull),
+pub(super) struct Try {
+    /// Races are rare, so the first waits for none. If it lacks data, only another try can tell why.
+    lull: Option<Lull>,
+    pub is_last: bool,
 }
 
 impl Try {
     /// Gives back a failure that is the work's own to deal with. It fails for one that takes another try.
     pub(super) async fn own(&self, error: Error) -> Result<Error> {
-        let error = match self {
-            Self::First if lacks_data(&error) => packs::lost_race().into(),
-            Self::First => error,
-            Self::After(lull) => lull.explain(error).await,
+        let error = match &self.lull {
+            None if lacks_data(&error) => packs::lost_race().into(),
+            None => error,
+            Some(lull) => lull.explain(error).await,
         };
-        if packs::is_lost_race(&error) { Err(error) } else { Ok(error) }
+        if packs::is_lost_race(&error) && !self.is_last { Err(error) } else { Ok(error) }
     }
 }
 
@@ -73,10 +74,10 @@ impl Work {
     pub(super) async fn lull(&self, key: RepositoryKey) -> Result<Lull> {
         let condemnations = self.store.condemnations(key).await?;
         // A store that deletes nothing must not keep a fallback from freeing its hold.
-        if let Err(error) = self.finish_deleting(key).await {
-            tracing::warn!(%error, workspace = %key.workspace, "cannot delete condemned packs");
-        }
-        Ok(Lull { store: self.store.clone(), key, condemnations })
+        let deleted = self.finish_deleting(key).await;
+        let deleted = deleted
+            .inspect_err(|error| tracing::warn!(%error, workspace = %key.workspace, "cannot delete condemned packs"));
+        Ok(Lull { store: self.store.clone(), key, condemnations: deleted.ok().map(|()| condemnations) })
     }
 
     /// Does work on a repository, and again if a collection took a pack from under it.
@@ -85,8 +86,8 @@ impl Work {
         key: RepositoryKey,
         work: impl Fn(Try) -> F,
     ) -> Result<T> {
-        let mut this_try = Try::First;
-        for _ in 0..=RACES {
+        let (mut this_try, mut races) = (Try { lull: None, is_last: false }, 0);
+        loop {
             let error = match work(this_try.clone()).await {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
@@ -94,8 +95,8 @@ impl Work {
             if let Ok(own) = this_try.own(error).await {
                 return Err(own);
             }
-            this_try = Try::After(self.lull(key).await?);
+            races += 1;
+            this_try = Try { lull: Some(self.lull(key).await?), is_last: races == RACES };
         }
-        Err(packs::lost_race().into())
     }
 }

@@ -64,7 +64,11 @@ impl Work {
         // On a task of its own, so that a caller who goes away does not free the lock while git is at work.
         let align = async move {
             let mut unheld = work.store.lock_worktree(&actor, id).await?;
-            let (worktree, found) = (unheld.worktree.clone(), work.inspect(unheld.worktree.clone()).await?);
+            // If this replica stands still, the database's lock ends and this one does not.
+            let _lock = work.files.blocking(move |files| files.take_directory_lock(id)).await?;
+            unheld.check().await?;
+            let worktree = unheld.worktree.clone();
+            let found = unheld.during(work.inspect(worktree.clone())).await?;
             if found.branch.as_ref() == Some(&worktree.branch) {
                 return Ok((worktree.branch, None));
             }
@@ -73,7 +77,7 @@ impl Work {
                     unheld.worktree.branch = adopted;
                     None
                 }
-                None => Some(work.files.blocking(move |_| checked(worktree.quarantine())).await?),
+                None => Some(unheld.during(work.files.blocking(move |_| checked(worktree.quarantine()))).await?),
             };
             let (branch, change) =
                 (unheld.worktree.branch.clone(), if rescue.is_some() { "branch_restored" } else { "branch_adopted" });
