@@ -39,6 +39,7 @@ pack_grace = '0s'
 ";
 pub const ATTEMPTS: u32 = 3;
 const PAST_A_LEASE: Duration = Duration::from_secs(61);
+const BEFORE_PINGS_FAIL: Duration = Duration::from_secs(8);
 const LOOK: Duration = Duration::from_millis(15);
 
 pub struct Stage {
@@ -59,7 +60,12 @@ async fn collect_in_each(
 ) {
     while let Some(_pause) = pauses.recv().await {
         let newest = sqlx::query_scalar("SELECT id::text FROM belay_workspace.workspaces ORDER BY id DESC LIMIT 1");
-        let workspace_id = newest.fetch_one(&database).await.unwrap();
+        let workspace_id: String = newest.fetch_one(&database).await.unwrap();
+        // The thread that waits may be the one that polls the service's sockets.
+        if tokio::time::timeout(BEFORE_PINGS_FAIL, owner.get_workspace(&workspace_id)).await.is_err() {
+            eprintln!("the service stands still at its point, so it cannot collect");
+            continue;
+        }
         let request = CollectGarbageRequest { request_id: request_id(), workspace_id, dry_run: false };
         match owner.workspaces().collect_garbage(request).await {
             Ok(reply) => _ = taken.fetch_add(reply.get_ref().deleted_packs, Relaxed),
